@@ -1,0 +1,111 @@
+"""The interfaces that providers implement. A method makes one try: `activities.service` waits and retries."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from PIL.Image import Image as Picture
+
+from imageloop.roles import Role
+
+
+class Provider(ABC):
+    def __init__(self, role: Role) -> None:
+        """Cheap: no I/O and no heavy import."""
+        self.role = role
+
+    async def load(self) -> None:  # noqa: B027
+        """Slow set-up, such as a model's download. Awaited before every call, outside its timeout."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections."""
+
+    @abstractmethod
+    async def diagnose(self) -> str:
+        """For `doctor`: a few words on what was found, or a `ProviderError`. Pays for no generation."""
+
+
+class Notes(Protocol):
+    """A job's scratch space in the store, where the next worker finds it after a crash. Calls block."""
+
+    def read(self, name: str) -> bytes | None: ...
+    def write(self, name: str, data: bytes) -> None: ...
+    def delete(self, name: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Order:
+    job_id: str  # A UUID, the same on every worker and every try of one picture.
+    prompt: str
+    negative_prompt: str
+    seed: int
+    width: int
+    height: int
+    notes: Notes
+
+
+class Generator(Provider):
+    @property
+    def ignores(self) -> frozenset[str]:
+        """Which of "seed", "size" and "negative_prompt" this back end can't take."""
+        return frozenset()
+
+    @abstractmethod
+    async def draw(self, order: Order) -> bytes:
+        """The picture's bytes as they came. Cancelling this leaves a remote job for the next try to find."""
+
+    async def abandon(self, order: Order) -> None:
+        """Nobody wants this picture any more: stop its job, and no other."""
+
+
+@dataclass(frozen=True)
+class Ask:
+    name: str  # Names the schema: prompt, checks, score or answers.
+    text: str
+    schema: dict[str, Any]
+    max_tokens: int
+    picture: Picture | None = None
+    temperature: float = 0
+    seed: int | None = None
+    logprobs: bool = False
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    logprob: float
+    rivals: dict[str, float] = field(default_factory=dict)  # The log-probabilities of other likely tokens.
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    refusal: str = ""
+    cut_off: bool = False
+    tokens: list[Token] = field(default_factory=list)
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Chat(Provider):
+    @abstractmethod
+    async def complete(self, ask: Ask) -> Reply: ...
+
+
+@dataclass(frozen=True)
+class Odds:
+    yes: list[float]
+    input_tokens: int
+
+
+class ExactChat(Chat):
+    """A model whose own logits can be read."""
+
+    @property
+    @abstractmethod
+    def threshold(self) -> float:
+        """The probability at which a check passes by default."""
+
+    @abstractmethod
+    async def odds(self, picture: Picture, questions: list[str]) -> Odds:
+        """The probability of "yes" for each question."""

@@ -1,0 +1,35 @@
+"""Providers' failures, grouped by what to do about them. Messages name the service and the setting to fix."""
+
+from imageloop.errors import ImageLoopError
+
+
+class ProviderError(ImageLoopError):
+    pass
+
+
+class Flaky(ProviderError):
+    """A time-out, a dropped connection, a 5xx or a broken reply: try again, a few times."""
+
+
+class Down(ProviderError):
+    """Nothing answers: wait for it to come back."""
+
+
+class Busy(ProviderError):
+    """Ask again after `retry_after` seconds, where the service says how long. Uses up no try."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Rejected(ProviderError):
+    """A bad key, an unknown model or another mistake that no retry can mend."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Refused(ProviderError):
+    """A content policy said no: only another prompt can help."""

@@ -1,0 +1,52 @@
+"""What every command shares. Heavy imports wait until a command runs, so that `--help` is quick."""
+
+import os
+import sys
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any
+
+import click
+
+from imageloop.errors import BadInput, BadSettings, ImageLoopError
+from imageloop.text import one_line
+
+ACCEPTED, FAILED, WRONG_USAGE, NOT_ACCEPTED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def say(message: str) -> None:
+    """One line on standard error, where progress goes. Whatever it quotes stays text."""
+    click.echo(one_line(message, 1000), err=True)
+
+
+def main(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:
+    """Run an async command. It returns its exit status; an expected error becomes one line."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        import asyncio
+
+        try:
+            sys.exit(asyncio.run(command(**arguments)))
+        except ImageLoopError as error:
+            say(f"Error: {error}")
+            sys.exit(WRONG_USAGE if isinstance(error, BadInput | BadSettings) else FAILED)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+
+    return run
+
+
+def _choose_profile(_context: click.Context, _option: click.Parameter, profile: str | None) -> None:
+    if profile:
+        os.environ["IMAGELOOP_PROFILE"] = profile
+
+
+profile_option = click.option(
+    "--profile",
+    type=click.Choice(["ovh", "local", "sandbox"]),
+    expose_value=False,
+    callback=_choose_profile,
+    help="Where the models run; the same as IMAGELOOP_PROFILE.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

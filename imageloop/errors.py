@@ -1,0 +1,29 @@
+"""Expected failures. Each message is fit to show a user as it is."""
+
+
+class ImageLoopError(Exception):
+    """The root of every expected failure."""
+
+
+class BadInput(ImageLoopError):
+    """A request, file or argument is wrong; the message names the field."""
+
+
+class BadSettings(ImageLoopError):
+    """A setting is wrong or missing; the message names the variable."""
+
+
+class NotFound(ImageLoopError):
+    """There is no such run or picture."""
+
+
+class Conflict(ImageLoopError):
+    """The run exists with another request, or is in the wrong state for what was asked."""
+
+
+class Unavailable(ImageLoopError):
+    """Temporal, the store or a worker can't be reached right now."""
+
+
+class RunFailed(ImageLoopError):
+    """The run ended without a result."""

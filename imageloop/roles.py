@@ -1,0 +1,95 @@
+"""One role's settings: which service refines, draws or judges, and within what limits."""
+
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+
+RoleName = Literal["refiner", "generator", "critic"]
+ROLES: tuple[RoleName, ...] = ("refiner", "generator", "critic")
+Kind = Literal["openai", "transformers", "ovh", "comfyui", "a1111", "diffusers"]
+
+
+def origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def checked_url(url: str) -> str:
+    url = url.strip()
+    scheme, host, _ = origin(url)
+    if scheme not in ("http", "https") or not host:
+        raise ValueError("must be a URL that starts with http:// or https://")
+    if "@" in urlsplit(url).netloc:
+        raise ValueError("must not hold a password: put user:password in the role's API_KEY")
+    return url.rstrip("/")
+
+
+def checked_key(key: SecretStr) -> SecretStr:
+    text = key.get_secret_value().strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("has characters that an HTTP header can't carry")
+    return SecretStr(text)
+
+
+class RoleSettings(BaseModel):
+    """The `IMAGELOOP_<ROLE>__*` variables."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    kind: Kind = "openai"
+    url: str = ""
+    model: str = ""
+    api_key: SecretStr = SecretStr("")
+    timeout: float = Field(default=120, gt=0)
+    attempts: int = Field(default=4, ge=1, le=20)
+    rate_per_minute: int = Field(default=0, ge=0, le=10**6)  # 0: no limit
+    concurrency: int = Field(default=0, ge=0, le=1000)  # 0: no limit
+    device: str | None = None
+
+    # Refiner and critic
+    reasoning_effort: str | None = None
+    threshold: float | None = Field(default=None, ge=0, le=1)
+    picture_side: int | None = Field(default=None, ge=64, le=4096)
+
+    # Generator
+    steps: int | None = Field(default=None, ge=1, le=500)
+    guidance: float | None = Field(default=None, ge=0, le=50)
+    sampler: str | None = None
+    graph: Path | None = None
+    dialect: Literal["openai", "together", "localai"] | None = None
+
+    _checked_key = field_validator("api_key")(checked_key)
+
+    @field_validator("url")
+    @classmethod
+    def _checked_url(cls, url: str) -> str:
+        return url and checked_url(url)
+
+
+class Role(RoleSettings):
+    """A role's settings with the profile's and the kind's defaults filled in."""
+
+    name: RoleName
+    sandbox: bool = False
+    aliases: dict[str, str] = {}
+
+    def variable(self, setting: str) -> str:
+        """The environment variable that a user should change to fix `setting`, such as "MODEL"."""
+        return self.aliases.get(setting, f"IMAGELOOP_{self.name.upper()}__{setting}")
+
+    @property
+    def key(self) -> str:
+        return self.api_key.get_secret_value()
+
+    @property
+    def label(self) -> str:
+        """How messages name this service."""
+        return (
+            f"the {self.name} at {urlsplit(self.url).netloc}" if self.url else f"the {self.name} {self.model}"
+        )
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.rate_per_minute or self.concurrency)

@@ -1,0 +1,28 @@
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+
+class Store(ABC):
+    location: str
+
+    @abstractmethod
+    def get(self, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def put(self, key: str, data: bytes, *, replace: bool = True) -> None:
+        """All of it or nothing. With `replace=False`, what is already there stays."""
+
+    @abstractmethod
+    def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        """Replace a small value with `change(value)`, unless that is None, losing no one else's update."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None: ...
+
+    @abstractmethod
+    def keys(self, folder: str, after: str = "") -> Iterator[str]:
+        """The keys below a folder in ascending order, read only as far as they are asked for."""
+
+    @abstractmethod
+    def modified(self, key: str) -> float:
+        """When the key was last written, in seconds since the epoch."""
