@@ -32,8 +32,8 @@ _LETTERING = re.compile(
     r"|titled?|typography|inscription|inscribed)\b",
     re.I,
 )
-# A check quotes the user's words, and those quotes ask for no lettering.
-_QUOTING = re.compile(r'[^"]*\b(?:shows?|contain|of|have) "(.*)"[^"]*', re.S)
+# A check may quote the user's words whole, and those outer quotes ask for no lettering.
+_QUOTING = re.compile(r'[^"]*\b(?:image show|image free of) "(.*)"\?', re.S)
 
 
 def default_threshold(chat: Chat, strategy: Strategy) -> float:

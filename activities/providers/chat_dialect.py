@@ -12,8 +12,9 @@ MAX_HEADROOM = 8192
 # What to leave out, in turn, when a server doesn't say what it dislikes.
 GUESSES = (
     {"logprobs", "top_logprobs"},
-    {"maxLength", "seed", "reasoning_effort"},
+    {"maxLength", "seed"},
     {"response_format"},
+    {"reasoning_effort"},
     {"max_tokens"},
     {"temperature"},
     {"max_completion_tokens"},
@@ -74,7 +75,7 @@ class Dialect:
     def adapt(self, trial: Trial, complaint: str, *, may_guess: bool) -> bool:
         """Learn from a rejection. True if the next request will differ."""
         # Some errors quote the whole request, which names every field.
-        complaint = re.split(r"""["']messages\\?["']:""", complaint, maxsplit=1)[0]
+        complaint = re.split(r"""["'](?:messages|input|request)\\?["']:""", complaint, maxsplit=1)[0]
         named = {
             name for name in trial.sent if re.search(rf"\b({SYNONYMS.get(name, name)})\b", complaint, re.I)
         }

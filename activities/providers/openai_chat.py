@@ -12,7 +12,7 @@ from activities.providers.base import Ask, Chat, Reply, Token
 from activities.providers.chat_dialect import Dialect, Trial
 from activities.providers.errors import Busy, Flaky, ProviderError, Refused, Rejected
 from activities.providers.http import error_text, failure, redact, tls, unreachable
-from activities.replies.reading import shows_thinking
+from activities.replies.thinking import shows_thinking
 from imageloop.pictures import to_jpeg
 from imageloop.roles import Role
 from imageloop.text import one_line

@@ -16,7 +16,8 @@ _WORDS = {"yes": True, "true": True, "no": False, "false": False}
 _KEY = re.compile(r"(?:q|question)?_?(\d{1,3})")
 # The answer may follow its question, and be followed by its reason. "yes/no" and "no idea" are none.
 _ANSWER = re.compile(
-    r"(?:[^?]*+\?)?\W*+(yes|no|true|false)[*\"']*+(?:$|[.,!;:]|\s*+[-–—(])(?!\W*+(?:yes|no|or)\W*+$)", re.I
+    r"(?:[^?]*+\?)?\W*+(yes|no|true|false)[*\"']*+(?:$|[.,!;:]|\s*+[-–—(])(?!\W*+(?:or )?(?:yes|no)\W*+$)",
+    re.I,
 )
 _NUMBERED = re.compile(r"^(\d{1,3})[.)] ", re.M)
 _SPOKEN = re.compile(r"q(\d{1,3})(?:[^\w]|[ĠĊ]){1,20}+(yes|no|true|false)", re.I)
@@ -25,10 +26,11 @@ _SPOKEN = re.compile(r"q(\d{1,3})(?:[^\w]|[ĠĊ]){1,20}+(yes|no|true|false)", re
 def read_answers(reply: Reply, count: int) -> dict[int, float]:
     """The probability for each of the questions 1 to `count` that got one clear answer."""
     spoken = _answer_tokens(reply.tokens)
-    return {
-        number: _probability(said, spoken.get((number, said)))
-        for number, said in _plain_answers(reply, count).items()
-    }
+    probabilities = {}
+    for number, said in _plain_answers(reply, count).items():
+        word, token = spoken.get(number, (None, None))
+        probabilities[number] = _probability(said, token) if token and word == said else float(said)
+    return probabilities
 
 
 def _plain_answers(reply: Reply, count: int) -> dict[int, bool]:
@@ -52,22 +54,22 @@ def _plain_answers(reply: Reply, count: int) -> dict[int, bool]:
 def _said(value: Any) -> bool | None:
     if isinstance(value, dict):
         value = value.get("answer", value.get("value"))
-    if isinstance(value, str) and (match := _ANSWER.match(value)):
+    if isinstance(value, str) and not value.endswith("?") and (match := _ANSWER.match(value)):
         return _WORDS.get(match[1].lower())
     return value if isinstance(value, bool) else None
 
 
-def _answer_tokens(tokens: list[Token]) -> dict[tuple[int, bool | None], Token]:
-    """The token in which each answer begins. The last one counts, since drafts come first."""
+def _answer_tokens(tokens: list[Token]) -> dict[int, tuple[bool | None, Token]]:
+    """Each answer in the tokens, and the token in which it begins. The last counts: drafts come first."""
     ends = list(accumulate(len(token.text) for token in tokens))
     return {
-        (int(match[1]), _WORDS.get(match[2].lower())): tokens[bisect_right(ends, match.start(2))]
+        int(match[1]): (_WORDS.get(match[2].lower()), tokens[bisect_right(ends, match.start(2))])
         for match in _SPOKEN.finditer("".join(token.text for token in tokens))
     }
 
 
-def _probability(said: bool, token: Token | None) -> float:
-    if token is None or not NO_LOGPROB < token.logprob < 0.01:
+def _probability(said: bool, token: Token) -> float:
+    if not NO_LOGPROB < token.logprob < 0.01:
         return float(said)
     mass = {True: 0.0, False: 0.0}
     for text, logprob in (token.rivals | {token.text: token.logprob}).items():

@@ -1,9 +1,12 @@
-"""Replies written as `LABEL: value` lines, with or without markdown."""
+"""Replies written as `LABEL: value` lines, with or without markdown, or as `<label>value</label>`."""
 
 import re
 
 _BULLET = re.compile(r"(?:[-*+•>]|\d{1,2}[.)])\s++")
-_LABEL = re.compile(r"[#*_`\s]*+(\w[\w -]{0,30}+)[*`\"]*+\s*+[:：=][*_]*+(.*)")
+_LABEL = re.compile(
+    r"[#*_`\"\s]*+(\w[\w -]{0,30}+)(?:\(0(?:\.0)? ?(?:-|to) ?1(?:\.0)?\))?[*`\"]*+\s*+[:：=][*_]*+(.*)"
+)
+_ELEMENT = re.compile(r"<(\w{1,30})>([^<>]*+)</\1>")
 _HEADING = re.compile(r"(?:#++\s*+|\*\*)(\w[\w -]{0,30}+)\**+()$")
 # Several labels on one line. Only ours count there: any other word and colon may be part of a sentence.
 _NEXT_LABEL = re.compile(
@@ -14,28 +17,28 @@ _NEXT_LABEL = re.compile(
 
 
 def labelled(text: str, *, cut_off: bool) -> list[tuple[str, str]]:
-    """Each label and its value, which is the rest of the line or else the lines under it."""
+    """Each label and its value: the rest of its line, and the lines that carry it on."""
     found: list[tuple[str, list[str]]] = []
-    under = False
-    lines = _NEXT_LABEL.sub("\n", text).split("\n")
-    for number, whole in enumerate(lines, 1):
+    is_open = False
+    for whole in _NEXT_LABEL.sub("\n", _ELEMENT.sub(r"\n\1: \2\n\n", text)).split("\n"):
         bullet = _BULLET.match(line := whole.strip())
         line = line[bullet.end() :] if bullet else line
-        unfinished = cut_off and number == len(lines)
-        if line.startswith("```"):
-            continue
         if label := _LABEL.match(line) or _HEADING.match(line):
-            value = label[2].strip(" ,;|")
-            found.append((label[1], [value] if value and not unfinished else []))
-            under = not value
-        elif under and unfinished and line:
-            found[-1][1].clear()
-        elif under and line:
-            values = found[-1][1]
-            values.append(f", {line}" if bullet and values else f" {line}")
-        elif found and found[-1][1]:
-            under = False
-    return [(label, _unquoted("".join(values).strip(" *`"))) for label, values in found if values]
+            found.append((label[1], [label[2].strip()] if label[2].strip() else []))
+            is_open = True
+        elif is_open and not line.startswith("```"):
+            lines = found[-1][1]
+            if lines and not (bullet or line[:1].islower() or (line and lines[-1].endswith(","))):
+                is_open = False
+            elif line:
+                lines.append(f", {line}" if bullet and lines else f" {line}")
+    # A value that runs up to the cut is unfinished, and may have been correcting an earlier one.
+    unfinished = found[-1][0].lower() if cut_off and is_open else None
+    return [
+        (name, _unquoted("".join(lines).strip(" *`,;|")))
+        for name, lines in found
+        if lines and name.lower() != unfinished
+    ]
 
 
 def _unquoted(value: str) -> str:

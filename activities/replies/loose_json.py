@@ -15,7 +15,10 @@ _OPENING = re.compile(r"""\{\s*+(?:["'“]|//|\w++\s*+:)""")
 _GAP = re.compile(r"(?:[\s,]++|//[^\n]*+|/\*.*?(?:\*/|\Z))*+", re.S)
 _KEY = re.compile(r"""["'“]?+([^"'“”:{}\[\],\n]++)["'”]?+\s*+:\s*+""")
 # A quote ends a string only where the JSON can go on, so that unescaped quotes inside one survive.
-_GOES_ON = r"""[ \t]*+(?:[}\]\r\n]|//|/\*|,\s*+(?:["'“}\]{\[\d]|//|/\*|\w++\s*+:))"""
+_GOES_ON = (
+    r"""[ \t]*+(?:[}\]\r\n]|//|/\*|"\w++":"""
+    r"""|,\s*+(?:["'“}\]{\[\d-]|//|/\*|\w++\s*+:|(?:true|false|null)\b))"""
+)
 _STRINGS = {
     opening: re.compile(rf"{opening}((?:\\.|(?!{closing}{_GOES_ON})[^\\])*+){closing}", re.S)
     for opening, closing in ('""', "''", "“”")

@@ -11,22 +11,14 @@ from activities.providers.base import Reply
 from activities.replies import loose_json
 from activities.replies.labels import labelled
 from activities.replies.loose_json import Pairs
+from activities.replies.thinking import without_thinking
 from imageloop.text import one_line
 
 MAX_ANSWER = 50_000  # Characters. Only plain, valid JSON is read past this.
+MAX_WITH_THINKING = 250_000
 MAX_FIELD = 4000
-MAX_ITEMS = 5000
 
-_THOUGHT = r"(?:\w{1,12}[:_])?(?:think(?:ing)?|thoughts?|reason(?:ing)?|analysis|reflection|scratchpad)"
-_THINKING = re.compile(rf"<\|?{_THOUGHT}\|?>|\[{_THOUGHT}\]|◁think▷|<\|begin_of_thought\|>", re.I)
-_THOUGHT_ENDS = re.compile(
-    rf"<\|?/{_THOUGHT}\|?>|\[/{_THOUGHT}\]|◁/think▷|<\|end_of_thought\|>"
-    r"|<\|channel\|>final<\|message\|>|assistantfinal",
-    re.I,
-)
-_ANALYSIS = "<|channel|>analysis"
-_MARKERS = re.compile(r"</?(?:answer|output|response)>|<\|\w{1,20}\|>")
-_PLACEHOLDER = re.compile(r"<[^<>]*+>|\[[^\[\]]*+\]|\{\{?[^{}]*+\}\}?|[.…]++|string")
+_PLACEHOLDER = re.compile(r"(?:(?:<[^<>]*+>|\[[^\[\]]*+\]|\{\{?[^{}]*+\}\}?)[, ]*+)++|[.…]++|string")
 _WRAPPERS = re.compile(
     r"answers?|arguments|assessment|content|critique|data|evaluation|json|output|parameters|properties"
     r"|response|results?|review|verdict"
@@ -69,20 +61,14 @@ def values(found: dict[str, Any], *names: str) -> list[Any]:
 
 
 def answer_text(reply: Reply) -> str:
-    """What follows the model's reasoning. Either tag may be missing."""
+    """The reply without the model's reasoning."""
     if reply.refusal.strip() and not reply.text.strip():
         raise Unreadable(f"it was a refusal ({one_line(reply.refusal, 120)})")
-    text = _THOUGHT_ENDS.split(reply.text)[-1]
-    text = _THINKING.split(text, maxsplit=1)[0].partition(_ANALYSIS)[0]
-    if len(text) > MAX_ANSWER:
+    if len(reply.text) > MAX_WITH_THINKING or len(text := without_thinking(reply.text)) > MAX_ANSWER:
         raise Unreadable("it was far too long")
     if not text.strip():
         raise Unreadable("it was cut off before the answer" if reply.cut_off else "it held no answer")
-    return _MARKERS.sub("", text).lstrip("\ufeff")
-
-
-def shows_thinking(text: str) -> bool:
-    return bool(_THINKING.search(text) or _THOUGHT_ENDS.search(text) or _ANALYSIS in text)
+    return text
 
 
 def whole_words(text: str, max_length: int | None) -> str:
@@ -97,7 +83,7 @@ def _split(reply: Reply) -> tuple[list[Pairs], str]:
     with suppress(ValueError, RecursionError):
         whole = json.loads(reply.text, object_pairs_hook=Pairs, strict=False)
         if isinstance(whole, Pairs):
-            if reply.text.count('":') + reply.text.count("[") > MAX_ITEMS:
+            if reply.text.count(",") > MAX_ANSWER:
                 raise Unreadable("it was far too long")
             return [whole], ""
         if isinstance(whole, str):  # Encoded twice
@@ -145,7 +131,7 @@ def _cleaned(value: Any, depth: int) -> Any:
     if isinstance(value, Pairs):
         return _merged(((_snake(key), inner) for key, inner in value), depth)
     if isinstance(value, list):
-        return [_cleaned(item, depth + 1) for item in value[:MAX_ITEMS]]
+        return [_cleaned(item, depth + 1) for item in value]
     return one_line(value, MAX_FIELD) if isinstance(value, str) else value
 
 

@@ -28,7 +28,7 @@ def read_score(reply: Reply, max_length: int | None = None) -> Critique:
     """`max_length` is what the schema allowed the feedback."""
     found = _fields_or_lone_score(reply)
     scales = values(found, "out_of", "max_score", "max", "scale") or [None]
-    given = values(found, "score", "final_score", "overall_score") or values(found, "rating")
+    given = values(found, "score", "final_score", "overall_score")
     scores = {_share(score, scale) for score in given[:20] for scale in scales[:20]}
     if not scores:
         raise Unreadable("it held no score")
@@ -61,7 +61,9 @@ def _share(score: Any, scale: Any) -> float:
     if isinstance(score, str) and (match := _SCORE.fullmatch(score.translate(_FULL_WIDTH))):
         if match["percent"] or match["scale"]:
             score, top = _number(match["number"]), _number(match["scale"] or "100")
-        elif not (match["remark"] and match["number"].isdigit()):  # "0." is cut off; "1 (poor)" has a scale.
+        elif (
+            not match["remark"] or 0 < _number(match["number"]) < 1
+        ):  # "0." is cut off; "1 (poor)" is on a scale.
             score = _number(match["number"])
     if isinstance(score, bool) or not isinstance(score, int | float) or not top or not 0 <= score <= top:
         raise Unreadable("its score was not a number from 0 to 1")
