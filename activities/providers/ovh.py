@@ -25,10 +25,8 @@ class OvhGenerator(Generator):
         except Rejected as error:
             if error.status not in (404, 410):
                 raise
-            raise Rejected(
-                f"{error}. {RETIREMENT}: {self.role.variable('KIND')} can be comfyui, a1111, openai or diffusers",
-                error.status,
-            ) from None
+            others = f"{self.role.variable('KIND')} can be comfyui, a1111, openai or diffusers"
+            raise Rejected(f"{error}. {RETIREMENT}: {others}", error.status) from None
 
     async def diagnose(self) -> str:
         """A GET draws nothing, yet meets the gateway that checks keys."""
