@@ -12,7 +12,7 @@ from activities.pulse import pulse
 from activities.turns import Turns, pause
 from imageloop import telemetry
 
-P = TypeVar("P", bound=Provider, covariant=True)
+P = TypeVar("P", bound=Provider)
 T = TypeVar("T")
 
 LONE_OUTAGE_SECONDS = 2.5  # Someone is watching a lone command: say soon that a service is down.

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Coroutine
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,7 +12,8 @@ import click
 from imageloop.errors import BadInput, BadSettings, ImageLoopError
 from imageloop.text import one_line
 
-ACCEPTED, FAILED, WRONG_USAGE, NOT_ACCEPTED, INTERRUPTED = 0, 1, 2, 3, 130
+ACCEPTED, FAILED, WRONG_USAGE, NOT_ACCEPTED = 0, 1, 2, 3
+INTERRUPTED, TERMINATED = 130, 143
 
 
 def say(message: str) -> None:
@@ -50,3 +52,5 @@ profile_option = click.option(
     help="Where the models run; the same as IMAGELOOP_PROFILE.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+out_option = click.option("--out", type=click.Path(path_type=Path), help="Where to put the picture.")
+id_argument = click.argument("run_id", metavar="ID")

@@ -3,7 +3,7 @@
 import json
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -21,6 +21,8 @@ from imageloop.text import one_line
 
 WORKFLOW = "ImageLoop"
 TASK_QUEUE = "imageloop"
+PICTURE_WORKFLOW = "ImageLoopPicture"
+OUTCOME_ATTRIBUTE, BATCH_ATTRIBUTE = "ImageLoopOutcome", "ImageLoopBatch"
 MAX_ROUNDS = 20
 MAX_CANDIDATES = 8
 SEEDS = 2**32
@@ -46,8 +48,8 @@ def _not_blank(text: str) -> str:
 
 
 def _usable_id(run_id: str) -> str:
-    if len(run_id.encode()) > 255 or not run_id.isprintable():
-        raise ValueError("must be at most 255 bytes of printable text")
+    if len(run_id.encode()) > 255 or not run_id.isprintable() or run_id in (".", ".."):
+        raise ValueError('must be at most 255 bytes of printable text, and not "." or ".."')
     return run_id
 
 
@@ -73,8 +75,11 @@ class Input(Model):
         return raw
 
 
-class Rerun(Input):
+class Named(Input):
     id: RunId
+
+
+class Rerun(Named):
     from_round: int = Field(ge=1, le=MAX_ROUNDS)
 
 
@@ -123,14 +128,18 @@ class Request(Input):
     @classmethod
     def _plain_url(cls, url: str) -> str:
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
-            raise ValueError("must be an http or https URL with no user name or password")
+        # Parsers disagree on backslashes and spaces, and so on which host is meant.
+        odd = re.search(r"[^!-~]|\\", url) or "@" in parts.netloc or parts.port == 0
+        if parts.scheme not in ("http", "https") or not parts.hostname or odd:
+            raise ValueError("must be an http or https URL in ASCII, with no user name or password")
         return url
 
     @model_validator(mode="after")
-    def _classic_draws_one(self) -> Self:
+    def _fields_agree(self) -> Self:
         if self.strategy == "classic" and (self.candidates or 1) > 1:
             raise ValueError("candidates: classic draws one picture a round; use strategy checklist for more")
+        if self.rerun and self.rerun.from_round > self.max_rounds:
+            raise ValueError("max_rounds: must be at least the round that the rerun starts from")
         return self
 
     def threshold_for(self, round_number: int) -> float | None:
@@ -146,6 +155,30 @@ class Request(Input):
     @property
     def brief(self) -> "Brief":
         return Brief(prompt=self.prompt, must=self.must, avoid=self.avoid)
+
+
+class Options(TypedDict, total=False):
+    """The request's fields as keyword arguments."""
+
+    strategy: Strategy
+    max_rounds: int
+    candidates: int
+    threshold: float | list[float]
+    refine: Literal["always", "on_miss", "never"]
+    seed: int
+    size: str
+    must: list[str]
+    avoid: list[str]
+    style: str
+    negative_prompt: str
+    metadata: dict[str, str]
+    max_images: int
+    max_tokens: int
+    max_seconds: float
+    patience: int
+    review: bool
+    review_timeout: float
+    callback_url: str
 
 
 class Review(Input):
@@ -244,14 +277,19 @@ class Activity(Model):
     progress: float | None = None
 
 
-class Status(Result):
+class Vitals(Model):
+    """Known only outside the workflow, and only while the run is open."""
+
+    activities: list[Activity] = Field(default=[], exclude_if=lambda activities: not activities)
+    waiting_for_worker: bool = Field(default=False, exclude_if=lambda waiting: not waiting)
+
+
+class Status(Vitals, Result):
     """The result so far, and where the run stands."""
 
     state: State
     error: str | None = None
     started_at: datetime | None = None
-    activities: list[Activity] = []
-    waiting_for_worker: bool = False
 
 
 class Summary(Model):
@@ -290,6 +328,7 @@ class Summary(Model):
 class Page(Model):
     runs: list[Summary]
     next: str | None = None
+    warnings: list[str] = []
 
 
 InputT = TypeVar("InputT", bound=Input)

@@ -1,5 +1,9 @@
 """Expected failures. Each message is fit to show a user as it is."""
 
+from typing import Self
+
+from imageloop.text import one_line
+
 
 class ImageLoopError(Exception):
     """The root of every expected failure."""
@@ -16,9 +20,17 @@ class BadSettings(ImageLoopError):
 class NotFound(ImageLoopError):
     """There is no such run or picture."""
 
+    @classmethod
+    def run(cls, run_id: str) -> Self:
+        return cls(f"there is no run {one_line(run_id, 100)}")
+
 
 class Conflict(ImageLoopError):
     """The run exists with another request, or is in the wrong state for what was asked."""
+
+    @classmethod
+    def other_request(cls, run_id: str) -> Self:
+        return cls(f"id: run {one_line(run_id, 100)} was started with another request; choose a new id")
 
 
 class Unavailable(ImageLoopError):

@@ -68,6 +68,16 @@ def shrink(data: bytes, side: int) -> Pillow.Image:
     return picture
 
 
+def converted(data: bytes, media_type: str, extension: str) -> bytes:
+    """The bytes as they are, unless a file with this extension would be of another type."""
+    wanted = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}.get(extension.lower())
+    if not wanted or media_type == f"image/{wanted.lower()}":
+        return data
+    buffer = io.BytesIO()
+    as_seen(decode(data)).save(buffer, wanted, quality=95)
+    return buffer.getvalue()
+
+
 def to_jpeg(picture: Pillow.Image, quality: int = 90) -> bytes:
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=quality)

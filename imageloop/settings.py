@@ -1,9 +1,11 @@
 """Settings from the environment or a `.env` file, and the roles that follow from them."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from dotenv import dotenv_values
 from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
@@ -27,6 +29,7 @@ GENERATOR_KINDS: dict[Kind, dict[str, Any]] = {
     "a1111": {"url": "http://127.0.0.1:7860", "concurrency": 1},
     "diffusers": {"model": "stabilityai/stable-diffusion-xl-base-1.0", "concurrency": 1, "timeout": 3600},
 }
+OVH_CHOICES = {"profile", "ovh_token", "ovh_chat_url", "ovh_model", "ovh_sd_url"}
 IN_PROCESS = ("transformers", "diffusers")
 
 Url = Annotated[str, AfterValidator(checked_url)]
@@ -101,6 +104,10 @@ class Settings(BaseSettings):
         return f"{TASK_QUEUE}-{hashlib.sha256(repr((described, keys)).encode()).hexdigest()[:10]}"
 
     @property
+    def names_providers(self) -> bool:
+        return bool(self.model_fields_set & {*ROLES, *OVH_CHOICES})
+
+    @property
     def secrets(self) -> list[str]:
         keys = [self.ovh_token, self.api_token, self.webhook_secret]
         keys += [getattr(self, name).api_key for name in ROLES]
@@ -141,8 +148,7 @@ class Settings(BaseSettings):
     def _refuse_silent_ovh(self, name: RoleName) -> None:
         """OVH is only the default: it gets no prompt, picture or key that was meant for another place."""
         own, prefix = self._own(name), f"IMAGELOOP_{name.upper()}__"
-        chosen = {"profile", "ovh_token", "ovh_chat_url", "ovh_model", "ovh_sd_url"} & self.model_fields_set
-        if self.profile != "ovh" or chosen or "url" in own:
+        if self.model_fields_set & OVH_CHOICES or "url" in own:
             return
         if any(self._points_elsewhere(other) for other in ROLES):
             raise BadSettings(
@@ -155,6 +161,9 @@ class Settings(BaseSettings):
 
 def load_settings(**overrides: Any) -> Settings:
     try:
+        for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
+            if value and name.startswith(("TEMPORAL_", "AWS_")):  # Their libraries read only the environment.
+                os.environ.setdefault(name, value)
         return Settings(**overrides)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]

@@ -1,18 +1,14 @@
 """What the workflow tells its activities. Histories hold these shapes: add fields with defaults only."""
 
-from imageloop.contract import Brief, Image, Model, Prompt, Request, Result, Status, Strategy
+from imageloop.contract import Brief, Image, Model, Prompt, Request, Status, Strategy
 from imageloop.events import Event
-
-
-class Opening(Model):
-    request: Request
 
 
 class Plan(Model):
     """What the workflow needs of the worker's settings, recorded once so that a replay sees the same."""
 
     events: list[Event] = []  # The rounds that a rerun keeps, then this run's start.
-    finished: Result | None = None  # This id has been run before, and Temporal has forgotten it.
+    finished: Status | None = None  # This id has been run before, and Temporal has forgotten it.
     seed: int = 0
     candidates: int = 1
     queues: dict[str, str] = {}
@@ -47,6 +43,7 @@ class Refine(Step):
 
 class ListChecks(Step):
     brief: Brief
+    ask_model: bool = True
 
 
 class Draw(Step):
@@ -63,10 +60,16 @@ class Judge(Step):
     questions: list[str] = []  # For `checklist`
 
 
+class Closing(Model):
+    events: list[Event]
+    batch: str | None = None
+
+
 class Manifest(Model):
     """A run as the store keeps it."""
 
     version: int = 1
+    execution: str  # Temporal's own id for this try at the run
     request: Request
     result: Status
     events: list[Event]

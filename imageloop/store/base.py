@@ -9,8 +9,8 @@ class Store(ABC):
     def get(self, key: str) -> bytes | None: ...
 
     @abstractmethod
-    def put(self, key: str, data: bytes, *, replace: bool = True) -> None:
-        """All of it or nothing. With `replace=False`, what is already there stays."""
+    def put(self, key: str, data: bytes, *, replace: bool = True) -> bool:
+        """All of it or nothing. With `replace=False`, what is already there stays, and this returns False."""
 
     @abstractmethod
     def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:

@@ -10,7 +10,7 @@ from imageloop.errors import Unavailable
 from imageloop.store.base import Store
 
 
-def write_atomically(path: Path, data: bytes, *, scratch: Path | None = None, replace: bool = True) -> None:
+def write_atomically(path: Path, data: bytes, *, scratch: Path | None = None, replace: bool = True) -> bool:
     """A reader, even after a crash or on a full disk, finds the whole file or none."""
     scratch = scratch or path.parent
     for folder in {path.parent, scratch}:
@@ -23,9 +23,11 @@ def write_atomically(path: Path, data: bytes, *, scratch: Path | None = None, re
             os.fsync(file.fileno())
         if replace:
             draft.replace(path)
-        else:
-            with suppress(FileExistsError):
-                os.link(draft, path)
+            return True
+        with suppress(FileExistsError):
+            os.link(draft, path)
+            return True
+        return False
     finally:
         draft.unlink(missing_ok=True)
 
@@ -40,9 +42,9 @@ class FolderStore(Store):
             return (self.root / key).read_bytes()
         return None
 
-    def put(self, key: str, data: bytes, *, replace: bool = True) -> None:
+    def put(self, key: str, data: bytes, *, replace: bool = True) -> bool:
         with self._reported():
-            write_atomically(self.root / key, data, scratch=self.root / "drafts", replace=replace)
+            return write_atomically(self.root / key, data, scratch=self.root / "drafts", replace=replace)
 
     def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
         with self._reported(), FileLock(self.root / f"{key}.lock"):

@@ -29,9 +29,11 @@ class S3Store(Store):
             return bytes(self.bucket.get(key).bytes())
         return None
 
-    def put(self, key: str, data: bytes, *, replace: bool = True) -> None:
+    def put(self, key: str, data: bytes, *, replace: bool = True) -> bool:
         with self._reported(), suppress(*_LOST_RACE):
             self.bucket.put(key, data, mode="overwrite" if replace else "create", use_multipart=False)
+            return True
+        return False
 
     def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
         with self._reported():

@@ -1,0 +1,123 @@
+"""The worker that a lone command brings along when Temporal is embedded."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from importlib import import_module
+
+from commands.shell import say
+from imageloop.client import Client
+from imageloop.connection import uses_cluster
+from imageloop.contract import TASK_QUEUE, Status
+from imageloop.embedded.leases import is_held
+from imageloop.errors import Unavailable
+
+WEBHOOK_SECONDS = 3
+
+
+class Stopped(Exception):
+    """SIGTERM: the calls in flight have finished, and the runs stay open."""
+
+
+class _Say(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+@contextmanager
+def on_sigterm() -> Iterator[asyncio.Event]:
+    loop, received = asyncio.get_running_loop(), asyncio.Event()
+    before = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(received.set))
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@asynccontextmanager
+async def own_worker(client: Client, queues: list[str] | None = None) -> AsyncIterator[None]:
+    """With a cluster there is none: a laptop never takes a cluster's work."""
+    if uses_cluster():
+        yield
+        return
+    settings = client.settings
+    client.queue = settings.own_queue
+    cluster = await client.cluster(meanwhile=lambda: import_module("worker"))
+    from worker import Duties, working
+
+    logging.getLogger("imageloop").addHandler(_Say(logging.ERROR))
+    owner = asyncio.current_task()
+    assert owner
+    with on_sigterm() as terminated:
+        async with working(cluster.temporal, settings, Duties(queues or [client.queue])) as jobs:
+            watcher = asyncio.create_task(terminated.wait())
+            watcher.add_done_callback(lambda _: watcher.cancelled() or owner.cancel())
+            try:
+                yield
+            except asyncio.CancelledError:
+                if terminated.is_set():
+                    owner.uncancel()
+                    say("Stopping, once the calls in flight have finished.")
+                    raise Stopped from None
+                jobs.interrupt()  # Ctrl-C
+                raise
+            finally:
+                watcher.cancel()
+
+
+def hand_over(client: Client) -> None:
+    """For `--detach`: aim the client at a lasting worker that has this command's providers."""
+    if uses_cluster():
+        return
+    settings = client.settings
+    if not is_held(settings.home, f"serves-{TASK_QUEUE}"):
+        raise Unavailable("--detach needs `imageloop serve` to be running, or nothing would work on the run")
+    if settings.names_providers:
+        client.queue = settings.own_queue
+        if not is_held(settings.home, f"serves-{client.queue}"):
+            raise Unavailable("--detach: the running `imageloop serve` has other providers than this command")
+
+
+async def await_webhook(client: Client, run_id: str) -> None:
+    """A lone command's worker is about to go, so give the webhook a moment."""
+    from workflows.webhook import webhook_id
+
+    if uses_cluster():
+        return
+    from temporalio.client import WorkflowFailureError
+    from temporalio.service import RPCError
+
+    if not (manifest := await client.manifest(run_id)) or not manifest.request.callback_url:
+        return
+    handle = (await client.cluster()).client.get_workflow_handle(webhook_id(manifest.execution))
+    try:
+        with suppress(WorkflowFailureError, RPCError):
+            await asyncio.wait_for(handle.result(), WEBHOOK_SECONDS)
+    except TimeoutError:
+        say("The webhook is not delivered yet. `imageloop serve` will keep trying.")
+
+
+async def settled(client: Client, run_id: str) -> Status:
+    """The run's status once it has acted on a cancel or a review, or once it is plain that it can't yet."""
+    status = await client.status(run_id)
+    if status.waiting_for_worker and not uses_cluster():
+        from worker import Duties, working
+
+        cluster = await client.cluster()
+        queue = (await cluster.client.get_workflow_handle(run_id).describe()).task_queue
+        if await client.events_so_far(run_id):  # A run that hasn't opened yet needs its providers' settings.
+            async with working(cluster.temporal, client.settings, Duties([queue], roles=())):
+                await _until_acted(client, run_id)
+    elif not status.waiting_for_worker:
+        await _until_acted(client, run_id)
+    return await client.status(run_id)
+
+
+async def _until_acted(client: Client, run_id: str) -> None:
+    cluster = await client.cluster() if not await client.manifest(run_id) else None
+    for _ in range(100):
+        if not cluster or not (await cluster.read(run_id)).unread:
+            return
+        await asyncio.sleep(0.1)

@@ -1,0 +1,131 @@
+"""Commands that last: worker, serve and ui."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from commands.shell import main, profile_option, say
+from imageloop.errors import Unavailable
+
+if TYPE_CHECKING:
+    from imageloop.client import Client
+
+role_option = click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    type=click.Choice(["loop", "refiner", "generator", "critic"]),
+    help="Take only this part of the work. Repeatable; default: all.",
+)
+
+
+@click.command()
+@role_option
+@click.option(
+    "--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback unless HOST is given."
+)
+@profile_option
+@main
+async def worker(roles: tuple[str, ...], metrics: str | None) -> None:
+    """Work on runs until stopped."""
+    from commands.hosting import on_sigterm
+    from imageloop.client import Client
+
+    if metrics:
+        _serve_metrics(metrics)
+    with on_sigterm() as terminated:
+        async with Client() as client, _lasting_worker(client, roles):
+            await terminated.wait()
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs IMAGELOOP_API_TOKEN.")
+@role_option
+@click.option("--no-worker", is_flag=True, help="The gateway and pages alone.")
+@click.option("--make-token", is_flag=True, help="With no token set, make one, keep it in IMAGELOOP_HOME.")
+@profile_option
+@main
+async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, make_token: bool) -> None:
+    """Run the whole service: HTTP API, pages, worker, and Temporal if need be."""
+    from contextlib import nullcontext
+
+    from imageloop.gateway.server import Gateway
+
+    from commands.hosting import on_sigterm
+    from imageloop.client import Client
+    from imageloop.telemetry import log_to_stderr
+
+    with on_sigterm() as terminated:
+        async with Client() as client:
+            log_to_stderr(client.settings.secrets)
+            gateway = Gateway(client, host, port, make_token=make_token)
+            async with nullcontext() if no_worker else _lasting_worker(client, roles):
+                await gateway.serve(until=terminated)
+
+
+@click.command()
+@main
+async def ui() -> None:
+    """Keep Temporal's web UI open until Ctrl-C. It does no work."""
+    from commands.hosting import on_sigterm
+    from imageloop.client import Client
+
+    with on_sigterm() as terminated:
+        async with Client() as client:
+            temporal = (await client.cluster()).temporal
+            if not temporal.ui_url:
+                raise Unavailable("the cluster's web UI is not known; set IMAGELOOP_TEMPORAL_UI_URL")
+            click.echo(temporal.ui_url)
+            if temporal.embedded:
+                say(f"Open until Ctrl-C. Temporal clients connect to {temporal.address}.")
+                await terminated.wait()
+
+
+@asynccontextmanager
+async def _lasting_worker(client: "Client", chosen: tuple[str, ...]) -> AsyncIterator[None]:
+    import asyncio
+
+    from imageloop.callbacks import signing_key
+    from imageloop.connection import uses_cluster
+    from imageloop.contract import TASK_QUEUE
+    from imageloop.errors import BadSettings
+    from imageloop.roles import ROLES
+    from imageloop.telemetry import log, log_to_stderr
+    from worker import Duties, working
+
+    settings = client.settings
+    roles = [name for name in ROLES if name in chosen or not chosen]
+    for name in roles:
+        settings.role(name)
+    if settings.webhook_hosts:
+        signing_key(settings)
+    queues = [TASK_QUEUE]
+    if not uses_cluster():
+        with suppress(BadSettings):  # A worker of one role needn't know the others.
+            queues.append(settings.own_queue)
+
+    log_to_stderr(settings.secrets)
+    temporal = (await client.cluster()).temporal
+    duties = Duties(queues, roles, loop="loop" in chosen or not chosen, lasting=True)
+    async with working(temporal, settings, duties) as jobs:
+        fields = {"temporal": temporal.address, "temporal_ui": temporal.ui_url, "roles": roles}
+        log.info("worker ready", extra={"fields": fields})
+        try:
+            yield
+        except asyncio.CancelledError:  # Ctrl-C
+            jobs.interrupt()
+            raise
+        log.info("stopping, once the calls in flight have finished")
+
+
+def _serve_metrics(address: str) -> None:
+    from prometheus_client import start_http_server
+
+    host, _, port = address.rpartition(":")
+    try:
+        start_http_server(int(port), host or "127.0.0.1")
+    except (ValueError, OverflowError, OSError) as error:
+        raise click.BadParameter(f"can't listen there ({error})", param_hint="--metrics") from None

@@ -1,0 +1,53 @@
+"""Finishing what the embedded system left open."""
+
+import asyncio
+from pathlib import Path
+from shlex import quote
+
+from commands.delivery import deliver
+from commands.hosting import Stopped, await_webhook, own_worker
+from commands.progress import follow
+from commands.shell import FAILED, INTERRUPTED, TERMINATED, say
+from imageloop.client import Client
+from imageloop.contract import TASK_QUEUE
+from imageloop.embedded.leases import is_held
+from imageloop.errors import BadInput
+
+LISTING_LAG_SECONDS = 1
+
+
+async def finish_open_runs(client: Client, out: Path | None, as_json: bool) -> int:
+    own_queue, cluster = client.settings.own_queue, await client.cluster()
+    await asyncio.sleep(
+        LISTING_LAG_SECONDS
+    )  # A run from just before a crash is listed only after the restart.
+    queues = await cluster.open_runs()
+    served = is_held(client.settings.home, f"serves-{TASK_QUEUE}")
+    ours = [run_id for run_id, queue in queues.items() if queue in (own_queue, TASK_QUEUE)]
+    for run_id in queues.keys() - set(ours):
+        say(f"Run {run_id} began with other providers: resume it with those settings, or cancel it.")
+    if not queues:
+        say("No run is open.")
+    statuses = [FAILED] if len(ours) < len(queues) else []
+    if not ours:
+        return max(statuses, default=0)
+    try:
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"--out: {out} can't be written ({error.strerror})") from None
+
+    try:
+        async with own_worker(client, [own_queue] if served else list({queues[run_id] for run_id in ours})):
+            for run_id in ours:
+                say(f"Run {run_id}")
+                result = await follow(client, run_id, until_review=True)
+                if result.state == "running":
+                    say(f"After `imageloop review {quote(run_id)}`, `imageloop result` has its picture.")
+                else:
+                    statuses.append(await deliver(client, result, out, as_json))
+                    await await_webhook(client, run_id)
+    except (asyncio.CancelledError, Stopped) as stop:
+        say("The open runs are paused. `imageloop resume` goes on with them.")
+        return TERMINATED if isinstance(stop, Stopped) else INTERRUPTED
+    return FAILED if FAILED in statuses else max(statuses, default=0)

@@ -1,0 +1,74 @@
+"""Starting a run and seeing it through, for `run` and `rerun`."""
+
+import asyncio
+from pathlib import Path
+from shlex import quote
+
+import click
+
+from commands.delivery import check_writable, deliver, print_json
+from commands.hosting import Stopped, await_webhook, hand_over, own_worker
+from commands.progress import follow
+from commands.shell import INTERRUPTED, TERMINATED, say
+from imageloop.callbacks import check_callback
+from imageloop.client import Client, new_id
+from imageloop.connection import uses_cluster
+from imageloop.contract import Named, Request, parse
+from imageloop.errors import BadInput
+
+
+async def see_through(
+    client: Client, request: Request, run_id: str | None, out: Path | None, as_json: bool, detach: bool
+) -> int:
+    run_id = new_id() if run_id is None else parse(Named, {"id": run_id}).id
+    check_writable(out)
+    if detach:
+        if out:
+            raise BadInput("--out: a detached run has no picture yet; give it to `imageloop result`")
+        hand_over(client)
+        await client.submit(request, id=run_id)
+        await announce(client, run_id, lone=False)
+        print_json({"id": run_id}) if as_json else click.echo(run_id)
+        return 0
+
+    if await client.manifest(run_id):
+        await client.submit(request, id=run_id)
+        say(f"Run {run_id} has finished before; nothing is drawn again.")
+        return await deliver(client, await client.ending(run_id), out, as_json)
+    if not uses_cluster():
+        check_callback(client.settings, request.callback_url)
+
+    started = False
+    try:
+        async with own_worker(client):
+            await client.submit(request, id=run_id)
+            started = True
+            await announce(client, run_id, lone=not uses_cluster())
+            status = await deliver(client, await follow(client, run_id), out, as_json)
+            started = False
+            if request.callback_url:
+                await await_webhook(client, run_id)
+            return status
+    except (asyncio.CancelledError, Stopped) as stop:
+        if started:
+            say_how_to_go_on(run_id)
+        return TERMINATED if isinstance(stop, Stopped) else INTERRUPTED
+
+
+async def announce(client: Client, run_id: str, *, lone: bool) -> None:
+    say(f"Run {run_id}")
+    if url := (await client.cluster()).temporal.run_url(run_id):
+        say(
+            f"Temporal UI: {url}"
+            + (" (closes with this command; `imageloop ui` opens it again)" if lone else "")
+        )
+
+
+def say_how_to_go_on(run_id: str) -> None:
+    name = quote(run_id)
+    if uses_cluster():
+        say(f"Run {run_id} goes on. `imageloop watch {name}` follows it; `imageloop cancel {name}` stops it.")
+    else:
+        say(
+            f"Run {run_id} is paused. `imageloop resume` finishes it, and `imageloop cancel {name}` drops it."
+        )

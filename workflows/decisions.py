@@ -1,0 +1,128 @@
+"""Accept, draw again, rewrite or stop: pure functions of the run so far."""
+
+from datetime import datetime
+from itertools import groupby
+
+from imageloop.contract import MAX_CANDIDATES, MAX_ROUNDS, SEEDS, Candidate, Prompt, StopReason
+from imageloop.events import Ended
+from imageloop.run import Run, rank
+from imageloop.steps import Attempt
+from imageloop.text import clip
+
+FIRST_PROMPT = "the first prompt"
+
+
+def stop_reason(run: Run) -> StopReason | None:
+    # A rerun, or a reviewer's changes, ask for a new picture however good the old ones are.
+    owes_a_round = run.played < max(run.started.round, run.wanted_from)
+    if not owes_a_round and run.best and run.best.accepted:
+        return "accepted"
+    if generator_failure(run):
+        return "generator_failed"
+    if "critic" in run.failures:
+        return "critic_failed"
+    if not owes_a_round and (run.played >= run.request.max_rounds or (run.request.review and run.changes)):
+        return "max_rounds"
+    if run.out_of_budget:
+        return "budget"
+    if not owes_a_round and run.request.patience and rounds_without_progress(run) >= run.request.patience:
+        return "no_progress"
+    return None
+
+
+def ending(run: Run, reason: StopReason, at: datetime) -> Ended:
+    """The best picture is delivered whatever went wrong. With none, a run fails unless its user ended it."""
+    if reason == "cancelled":
+        return Ended(at=at, state="cancelled", stop_reason=reason)
+    if run.best or reason == "budget":
+        return Ended(at=at, state="completed", stop_reason=reason)
+    return Ended(
+        at=at, state="failed", stop_reason=reason, error=generator_failure(run) or "nothing was drawn"
+    )
+
+
+def generator_failure(run: Run) -> str | None:
+    """Why no more pictures can be had, if so. A refused prompt gets one rewrite, and is never sent again."""
+    if run.played in run.refusals and run.played >= run.started.round and not run.since(run.played):
+        prompt, message = run.refusals[run.played]
+        rewrite_to_come = can_refine(run) and run.refined_for <= run.played
+        unchanged = run.prompt == prompt and not rewrite_to_come
+        if unchanged or run.played - 1 in run.refusals or run.played >= run.request.max_rounds:
+            return message
+    return run.failures.get("generator")
+
+
+def rounds_without_progress(run: Run) -> int:
+    return run.played - (run.best.round if run.best else run.counts_from - 1)
+
+
+def can_refine(run: Run) -> bool:
+    return run.request.refine != "never" and "refiner" not in run.failures
+
+
+def rewrite_reason(run: Run) -> str | None:
+    """Why the next round needs a new prompt; None to draw the same one with new seeds."""
+    number = run.played + 1
+    if not can_refine(run):
+        return None
+    if number == run.counts_from:
+        return FIRST_PROMPT if run.request.refine == "always" else None
+    if number == run.wanted_from:
+        return "a reviewer asked for changes"
+    if run.played in run.refusals:
+        return "the generator's content policy refused the prompt"
+
+    latest = run.since(run.played)
+    tries = [each for each in run.since(run.counts_from) if prompt_of(each) == run.prompt]
+    if latest and len({each.image.sha256 for each in tries}) < len(tries):
+        return "the same picture came back"
+    if not any(each.score is not None and not each.accepted for each in latest):
+        return None
+    if run.request.strategy == "classic" or not run.refined:
+        return "the last picture missed"
+    if stuck := stuck_checks([each for each in tries if each.round >= run.played - 1]):
+        return clip("this keeps failing: " + " ".join(stuck), 300)
+    return None
+
+
+def stuck_checks(tries: list[Candidate]) -> list[str]:
+    """The checks that every judged picture of two rounds failed. One bad round is only bad luck."""
+    missed = [missed_checks(each) for each in tries if each.score is not None]
+    if len({each.round for each in tries if each.score is not None}) < 2:
+        return []
+    return [question for question in missed[0] if all(question in others for others in missed)]
+
+
+def missed_checks(candidate: Candidate) -> list[str]:
+    """The whole request fails with any of its parts, so it is named only when no part explains it."""
+    whole, parts = candidate.checks[:1], candidate.checks[1:]
+    return [check.question for check in parts if not check.passed] or [
+        check.question for check in whole if not check.passed
+    ]
+
+
+def attempts(run: Run) -> list[Attempt]:
+    """For the refiner: its last two prompts, and what was wrong with the best picture of each."""
+    found = []
+    for prompt, pictures in groupby(run.since(run.counts_from), prompt_of):
+        best = max(pictures, key=rank)
+        wrong = "Not met: " + " ".join(missed) if (missed := missed_checks(best)) else best.feedback
+        found.append(Attempt(prompt=prompt, wrong=clip(wrong, 400)))
+    if run.played in run.refusals:
+        found.append(Attempt(prompt=run.refusals[run.played][0], wrong="Refused by a content policy."))
+    return found[-2:]
+
+
+def prompt_of(candidate: Candidate) -> Prompt:
+    return Prompt(prompt=candidate.prompt, negative_prompt=candidate.negative_prompt)
+
+
+def candidate_count(run: Run, default: int) -> int:
+    request = run.request
+    wanted = 1 if request.strategy == "classic" else request.candidates or default
+    return min(wanted, request.max_images - run.images) if request.max_images else wanted
+
+
+def seed_for(root: int, round_number: int, slot: int, redraw: int = 0) -> int:
+    """The first picture has the root seed itself, and no two pictures of a run share one."""
+    return (root + (redraw * MAX_ROUNDS + round_number - 1) * MAX_CANDIDATES + slot - 1) % SEEDS
