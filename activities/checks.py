@@ -1,7 +1,7 @@
 """The yes/no questions that a run's pictures are judged by. "Yes" always passes."""
 
-from activities import wording
-from activities.asking import ask
+from activities import vetting, wording
+from activities.asking import MAX_LINE, ask, object_schema
 from activities.providers.base import Ask, Chat, Reply
 from activities.providers.errors import ProviderError
 from activities.replies import Unreadable, fields
@@ -12,7 +12,6 @@ from imageloop.text import one_line
 
 MAX_WRITTEN = 8
 MAX_LENGTH = 80
-MAX_REQUEST = 4000
 
 # No example: a weak model would echo it.
 INSTRUCTIONS = (
@@ -20,36 +19,33 @@ INSTRUCTIONS = (
     'colour, position and lettering it names. "Yes" must mean correct. Use only its words and language. '
     'Add and repeat nothing. JSON: {"questions": [...]}'
 )
-SCHEMA = {
-    "type": "object",
-    "properties": {
+SCHEMA = object_schema(
+    {
         "questions": {
             "type": "array",
             "items": {"type": "string", "maxLength": MAX_LENGTH},
             "maxItems": MAX_WRITTEN,
         }
-    },
-    "required": ["questions"],
-    "additionalProperties": False,
-}
+    }
+)
 
 
 def plain_checks(brief: Brief) -> list[str]:
     """The whole request, then each `must`, then each `avoid`."""
-    wanted = [wording.shows(one_line(phrase, MAX_REQUEST)) for phrase in (brief.prompt, *brief.must)]
+    wanted = [wording.shows(one_line(phrase, MAX_LINE)) for phrase in (brief.prompt, *brief.must)]
     unwanted = [wording.free_of(one_line(phrase)) for phrase in brief.avoid]
     return list(dict.fromkeys(wanted + unwanted))
 
 
 async def write_checks(service: Service[Chat] | None, brief: Brief) -> Listed:
     """The plain checks, then small ones. A model that fails costs a warning and no more."""
-    request = one_line(brief.prompt, MAX_REQUEST)
+    request = one_line(brief.prompt, MAX_LINE)
     written = await _ask_for_checks(service, request) if service else Listed(questions=[])
-    plain = plain_checks(brief)
+    plain, things = plain_checks(brief), wording.things_listed(request)
     small = written.questions + [
         wording.shows(thing)
-        for thing in wording.things_listed(request)
-        if not any(wording.covers(question, thing) for question in written.questions)
+        for thing in things
+        if not any(vetting.is_only_about(question, thing, things) for question in written.questions)
     ]
     return written.model_copy(update={"questions": plain + _new(small, plain)[:MAX_WRITTEN]})
 
@@ -62,7 +58,7 @@ async def _ask_for_checks(service: Service[Chat], request: str) -> Listed:
         return Listed(questions=[], warnings=[_warning(str(error))])
 
     offered = answer.value or []
-    usable = [text for text in offered if len(text) <= MAX_LENGTH and wording.is_fair(text, request)]
+    usable = [text for text in offered if len(text) <= MAX_LENGTH and vetting.is_fair(text, request)]
     problem = answer.problem or ("none of its questions fit the request" if offered and not usable else "")
     return Listed(
         questions=usable,
@@ -81,10 +77,10 @@ def _read(reply: Reply) -> list[str]:
 
 def _new(questions: list[str], asked: list[str]) -> list[str]:
     """Those that ask what nothing before them has, in whatever words."""
-    by_gist = {wording.gist(question): question for question in asked}
+    by_gist = {vetting.gist(question): question for question in asked}
     known = len(by_gist)
     for question in questions:
-        by_gist.setdefault(wording.gist(question), question)
+        by_gist.setdefault(vetting.gist(question), question)
     return list(by_gist.values())[known:]
 
 
