@@ -37,11 +37,8 @@ async def ask(service: Service[Chat], ask: Ask, read: Callable[[Reply], T]) -> A
         except Unreadable as error:
             problem = one_line(str(error), 200)
         # The number makes each try differ: at temperature 0 the same words would get the same reply.
-        asking = replace(
-            asking,
-            text=f"{ask.text}\nYour reply {number} could not be used: {problem}. Send only the JSON object.",
-            max_tokens=asking.max_tokens * (2 if reply.cut_off else 1),
-        )
+        again = f"Your reply {number} could not be used: {problem}. Send only the JSON object, and be brief."
+        asking = replace(ask, text=f"{ask.text}\n{again}")
     return Answer(None, problem, input_tokens, output_tokens)
 
 

@@ -75,7 +75,7 @@ def whole_words(text: str, max_length: int | None) -> str:
     """A server that enforces a schema's `maxLength` closes the string wherever it stands."""
     # Cleaning has taken off a final space, if there was one: then the text is shorter and its word whole.
     if len(text) == max_length and text[-1].isalnum() and " " in text:
-        return text.rpartition(" ")[0].rstrip(",;:-")
+        return text.rpartition(" ")[0].rstrip(",;:- ") or text
     return text
 
 

@@ -238,3 +238,7 @@ def test_a_probability_comes_from_the_answers_own_token(answer, tokens, probabil
 )
 def test_a_list_stays_a_list(text):
     assert fields(Reply(text))["questions"] == ["Is it a cat?", "Is it red?"]
+
+
+def test_losing_a_last_word_never_leaves_an_empty_prompt():
+    assert read_prompt(Reply('{"prompt": ": cat"}'), max_length=5).prompt == ": cat"
