@@ -7,6 +7,7 @@ import pytest
 
 from activities.asking import ask, object_schema
 from activities.providers.base import Ask
+from activities.providers.chat_dialect import GUESSES
 from activities.providers.errors import Busy, Down, Flaky, Refused, Rejected
 from activities.replies import fields
 from tests.wire import Answer, Wire, completion
@@ -171,7 +172,7 @@ async def test_a_vague_rejection_is_worked_out_even_by_concurrent_calls(serve, r
         lambda call: Answer("Bad request", 422) if any(has(call, field) for field in rejected) else FINE,
         model="gpt-oss-20b",
     )
-    for _ in range(5):
+    for _ in GUESSES:  # Each success settles one guess.
         await asyncio.gather(*(complete(service) for _ in range(4)))
     wire.calls.clear()
     await complete(service)
