@@ -1,4 +1,4 @@
-"""The fixed forms of a check, and the things that a simple request lists."""
+"""How checks are worded, and which things a simple request lists."""
 
 import re
 
@@ -9,6 +9,9 @@ _THING = re.compile(
     rf"(?:an?|\d\d?|{'|'.join(NUMBERS)})(?: (?!(?:an?|the|or|and)\b)[\w'-]+){{1,4}}|\w\w\w+s", re.I
 )
 _LEAD_IN = re.compile(r"^(?:an? (?:photo|photograph|picture|image) (?:of|with|showing) )?(?:both )?", re.I)
+_SHOWS = re.compile(r'Does this image show "(.+)"\?')
+_FREE_OF = re.compile(r'Is the image free of "(.+)"\?')
+_IS_THERE = re.compile(r"(?:Is|Are) there (.+?)(?: in th(?:e|is) (?:image|picture))?\?")
 _AND = r",? and |, "
 _RELATION = (
     r" (?:(?:(?:to|on) the )?(?:left|right) of|next to|on top of|in front of"
@@ -37,4 +40,18 @@ def things_listed(request: str, *, unrelated: bool = False) -> list[str]:
 
 
 def rephrased(question: str) -> tuple[list[str], int]:
-    return [question + " Answer yes or no."], 1
+    """How to put a check to a small model: phrasings whose log-odds are averaged, and the sign of that mean.
+
+    Such a model reads "free of a cat" as "a cat", so it is asked the opposite and the sign turns it round.
+    """
+    sign = 1
+    if unwanted := _FREE_OF.fullmatch(question):
+        question, sign = shows(unwanted[1]), -1
+    presence = _SHOWS.fullmatch(question) or _IS_THERE.fullmatch(question)
+    if not presence or not _THING.fullmatch(thing := presence[1]):
+        return [f"{question} Answer yes or no."], sign
+    verb = "Is" if re.match(r"(?:an?|one|1) ", thing, re.I) else "Are"
+    return [
+        f"{verb} there {thing} in the image?",
+        f"Can you see {thing} in this picture? Answer yes or no.",
+    ], sign

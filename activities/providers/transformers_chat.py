@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 EVEN_ODDS = 0.5
 # Fitted with bench/critic.py. A threshold says nothing about any other model.
-THRESHOLDS = {"smolvlm-256m-instruct": 0.3}
+THRESHOLDS = {"smolvlm-256m-instruct": 0.25}
 
 
 class _Shared:

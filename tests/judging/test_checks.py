@@ -3,7 +3,7 @@ import pytest
 from activities.checks import INSTRUCTIONS, plain_checks, write_checks
 from activities.providers import chat_for
 from activities.service import Service
-from activities.wording import things_listed
+from activities.wording import rephrased, shows, things_listed
 from imageloop.contract import Brief
 from imageloop.roles import Role
 from tests.wire import Answer, Wire, completion
@@ -142,3 +142,14 @@ async def test_a_failing_model_leaves_the_plain_checks_and_a_warning(reply):
     listed, _ = await written("a cat", reply, must=["a hat"])
     assert listed.questions == plain_checks(Brief(prompt="a cat", must=["a hat"]))
     assert len(listed.warnings) == 1
+
+
+def test_a_small_model_is_asked_the_opposite_of_an_avoid_check():
+    for phrase in ("a cat", "the hands are deformed"):
+        _, unwanted = plain_checks(Brief(prompt="x", avoid=[phrase]))
+        assert rephrased(unwanted) == (rephrased(shows(phrase))[0], -1)
+
+
+def test_a_thing_is_asked_for_alike_whoever_wrote_the_check():
+    assert rephrased("Are there two cats in the picture?") == rephrased(shows("two cats"))
+    assert rephrased("Is the cat red?") == (["Is the cat red? Answer yes or no."], 1)
