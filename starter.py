@@ -2,7 +2,7 @@
 
 import click
 
-from commands import judge, look_back, manage, operate, start, upkeep
+from commands import batch, judge, look_back, manage, operate, start, upkeep
 from commands.shell import profile_option
 
 
@@ -17,7 +17,7 @@ def main() -> None:
 
 
 for command in (
-    *(start.run, start.rerun, start.resume, judge.judge),
+    *(start.run, start.rerun, start.resume, batch.batch, judge.judge),
     *(manage.status, manage.result, manage.watch, manage.list_runs, manage.cancel, manage.review),
     *(look_back.replay, look_back.report, upkeep.doctor, upkeep.prune),
     *(operate.worker, operate.serve, operate.ui),

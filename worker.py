@@ -1,6 +1,7 @@
 """Wires the workflows and activities into workers. `python worker.py` is `imageloop worker`."""
 
 import asyncio
+import warnings
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from activities.steps import Steps
 from activities.webhook import Webhooks
 from imageloop.archive import Archive
 from imageloop.connection import Temporal, cluster_name
-from imageloop.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE, TASK_QUEUE
+from imageloop.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
 from imageloop.embedded.leases import lease
 from imageloop.errors import BadSettings, Unavailable
 from imageloop.roles import ROLES, Role, RoleName
@@ -34,6 +35,9 @@ from workflows.webhook import Webhook
 WORKFLOWS = [ImageLoop, Webhook, PicturePiece]
 UNLIMITED_CALLS = 200
 RATE_LIMITED_CALLS = 64
+
+# The SDK's remark on a step that ended just as it was cancelled, which is routine when candidates race.
+warnings.filterwarnings("ignore", "Cannot find activity to cancel")
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,6 @@ async def working(temporal: Temporal, settings: Settings, duties: Duties) -> Asy
             workers += [
                 worker(f"{queue}.{name}", activities=steps_of[name], max_concurrent_activities=slots(role))
                 for name, role in taken.items()
-                if role.limited or queue == TASK_QUEUE  # There, a run may have begun under other settings.
             ]
             if temporal.embedded and duties.lasting and duties.loop:
                 stack.enter_context(lease(settings.home, f"serves-{queue}"))

@@ -90,7 +90,7 @@ class Records:
     @activity.defn
     async def read_picture(self, chunk: Chunk) -> bytes:
         with _reported():
-            data = await asyncio.to_thread(self.archive.picture, chunk.image.uri)
+            data = await asyncio.to_thread(self.archive.picture, chunk.uri)
         return data[chunk.offset : chunk.offset + PIECE_BYTES]
 
 

@@ -43,7 +43,9 @@ class Service(Generic[P]):
                 cause, why, delay = "failure", str(error), _backoff(failures)
             except Busy as error:
                 waits += 1
-                cause, why = "rate_limit", "rate limited"
+                cause, why = (
+                    ("dialect", str(error)) if error.retry_after == 0 else ("rate_limit", "rate limited")
+                )
                 delay = _backoff(waits + 1) if error.retry_after is None else error.retry_after
                 if (limited := limited + delay) > RATE_LIMITED_SECONDS:
                     raise Busy(f"{error} (it asks to wait {math.ceil(delay)} s more)") from None

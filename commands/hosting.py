@@ -80,23 +80,24 @@ def hand_over(client: Client) -> None:
             raise Unavailable("--detach: the running `imageloop serve` has other providers than this command")
 
 
-async def await_webhook(client: Client, run_id: str) -> None:
-    """A lone command's worker is about to go, so give the webhook a moment."""
-    from workflows.webhook import webhook_id
-
+async def await_webhooks(client: Client, run_ids: list[str]) -> None:
+    """A lone command's worker is about to go, so give these runs' webhooks a moment."""
     if uses_cluster():
         return
     from temporalio.client import WorkflowFailureError
     from temporalio.service import RPCError
 
-    if not (manifest := await client.manifest(run_id)) or not manifest.request.callback_url:
-        return
-    handle = (await client.cluster()).client.get_workflow_handle(webhook_id(manifest.execution))
+    from workflows.webhook import webhook_id
+
+    temporal = (await client.cluster()).client
     try:
-        with suppress(WorkflowFailureError, RPCError):
-            await asyncio.wait_for(handle.result(), WEBHOOK_SECONDS)
+        async with asyncio.timeout(WEBHOOK_SECONDS):
+            for run_id in reversed(run_ids):
+                with suppress(WorkflowFailureError, RPCError):
+                    execution = (await temporal.get_workflow_handle(run_id).describe()).run_id
+                    await temporal.get_workflow_handle(webhook_id(execution)).result()
     except TimeoutError:
-        say("The webhook is not delivered yet. `imageloop serve` will keep trying.")
+        say("A webhook is not delivered yet. `imageloop serve` with the same settings will keep trying.")
 
 
 async def settled(client: Client, run_id: str) -> Status:

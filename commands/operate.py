@@ -52,17 +52,20 @@ async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, m
     """Run the whole service: HTTP API, pages, worker, and Temporal if need be."""
     from contextlib import nullcontext
 
-    from imageloop.gateway.server import Gateway
-
     from commands.hosting import on_sigterm
     from imageloop.client import Client
+    from imageloop.contract import TASK_QUEUE
+    from imageloop.gateway.server import Gateway
     from imageloop.telemetry import log_to_stderr
 
     with on_sigterm() as terminated:
         async with Client() as client:
             log_to_stderr(client.settings.secrets)
             gateway = Gateway(client, host, port, make_token=make_token)
+            # So that webhooks and Temporal's UI can link to pictures.
+            client.settings.public_url = client.settings.public_url or gateway.url
             async with nullcontext() if no_worker else _lasting_worker(client, roles):
+                client.queue = None if no_worker else TASK_QUEUE
                 await gateway.serve(until=terminated)
 
 

@@ -7,13 +7,13 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Protocol
 
 from commands.shell import say
-from commands.words import NO_WORKER, advanced, lines_for
+from commands.words import NO_WORKER, lines_for
 from imageloop.client import Client
 from imageloop.contract import Status, Vitals
 from imageloop.errors import ImageLoopError
 from imageloop.events import Event
 from imageloop.phrases import doing
-from imageloop.run import Run
+from imageloop.run import Run, advanced
 
 POLL_SECONDS = 0.7
 
@@ -60,7 +60,7 @@ async def follow(client: Client, run_id: str, *, until_review: bool = False) -> 
             narrator = Narrator(run_id, view)
             async for event in client.events(run_id):
                 await narrator.tell(event)
-                if until_review and event.type == "review" and await _awaits_review(client, run_id, event):
+                if until_review and await awaits_review(client, run_id, event):
                     return await client.status(run_id)
         finally:
             polling.cancel()
@@ -82,7 +82,10 @@ class Narrator:
         await self.view.happened(event, self.run)
 
 
-async def _awaits_review(client: Client, run_id: str, event: Event) -> bool:
+async def awaits_review(client: Client, run_id: str, event: Event) -> bool:
+    """Whether this event is a call for review that nobody has answered."""
+    if event.type != "review" or await client.manifest(run_id):
+        return False
     reader = await (await client.cluster()).read(run_id)
     return reader.events[-1] == event and not reader.unread
 

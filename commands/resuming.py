@@ -5,13 +5,13 @@ from pathlib import Path
 from shlex import quote
 
 from commands.delivery import deliver
-from commands.hosting import Stopped, await_webhook, own_worker
+from commands.hosting import Stopped, await_webhooks, own_worker
 from commands.progress import follow
 from commands.shell import FAILED, INTERRUPTED, TERMINATED, say
 from imageloop.client import Client
 from imageloop.contract import TASK_QUEUE
 from imageloop.embedded.leases import is_held
-from imageloop.errors import BadInput
+from imageloop.errors import BadInput, Conflict
 
 LISTING_LAG_SECONDS = 1
 
@@ -25,7 +25,7 @@ async def finish_open_runs(client: Client, out: Path | None, as_json: bool) -> i
     served = is_held(client.settings.home, f"serves-{TASK_QUEUE}")
     ours = [run_id for run_id, queue in queues.items() if queue in (own_queue, TASK_QUEUE)]
     for run_id in queues.keys() - set(ours):
-        say(f"Run {run_id} began with other providers: resume it with those settings, or cancel it.")
+        say(f"Left open: {Conflict.other_providers(run_id)}")
     if not queues:
         say("No run is open.")
     statuses = [FAILED] if len(ours) < len(queues) else []
@@ -46,7 +46,7 @@ async def finish_open_runs(client: Client, out: Path | None, as_json: bool) -> i
                     say(f"After `imageloop review {quote(run_id)}`, `imageloop result` has its picture.")
                 else:
                     statuses.append(await deliver(client, result, out, as_json))
-                    await await_webhook(client, run_id)
+            await await_webhooks(client, ours)
     except (asyncio.CancelledError, Stopped) as stop:
         say("The open runs are paused. `imageloop resume` goes on with them.")
         return TERMINATED if isinstance(stop, Stopped) else INTERRUPTED

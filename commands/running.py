@@ -7,7 +7,7 @@ from shlex import quote
 import click
 
 from commands.delivery import check_writable, deliver, print_json
-from commands.hosting import Stopped, await_webhook, hand_over, own_worker
+from commands.hosting import Stopped, await_webhooks, hand_over, own_worker
 from commands.progress import follow
 from commands.shell import INTERRUPTED, TERMINATED, say
 from imageloop.callbacks import check_callback
@@ -46,8 +46,7 @@ async def see_through(
             await announce(client, run_id, lone=not uses_cluster())
             status = await deliver(client, await follow(client, run_id), out, as_json)
             started = False
-            if request.callback_url:
-                await await_webhook(client, run_id)
+            await await_webhooks(client, [run_id] if request.callback_url else [])
             return status
     except (asyncio.CancelledError, Stopped) as stop:
         if started:

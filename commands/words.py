@@ -5,7 +5,7 @@ from shlex import quote
 from imageloop.contract import Candidate, Status
 from imageloop.events import Event
 from imageloop.phrases import doing, standing, totals
-from imageloop.run import Run
+from imageloop.run import Run, advanced
 
 NO_WORKER = "It waits for a worker: start `imageloop worker` or `imageloop serve`, or run `imageloop resume`."
 
@@ -37,13 +37,6 @@ def story(run_id: str, events: list[Event]) -> list[str]:
         run = advanced(run, run_id, event)
         lines += lines_for(event, run)
     return lines
-
-
-def advanced(run: Run | None, run_id: str, event: Event) -> Run | None:
-    """The run after this event. A request that was refused ends with no run."""
-    if run:
-        run.apply(event)
-    return run or (Run(run_id, [event]) if event.type == "started" else None)
 
 
 def judgement(candidate: Candidate) -> str:

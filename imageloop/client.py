@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from imageloop.archive import Archive
+from imageloop.archive import PICTURE_URI, Archive
 from imageloop.connection import cluster_name, connect, uses_cluster
 from imageloop.contract import (
     TASK_QUEUE,
@@ -162,13 +162,15 @@ class Client:
 
         return await page_of_runs(self, limit, after)
 
-    async def picture(self, image: Image) -> bytes:
+    async def picture(self, image: Image | str) -> bytes:
+        """A picture's bytes, by its reference or its `uri`."""
+        uri = image if isinstance(image, str) else image.uri
         try:
-            return await asyncio.to_thread(self.archive.picture, image.uri)
+            return await asyncio.to_thread(self.archive.picture, uri)
         except (NotFound, Unavailable):
-            if not uses_cluster():
+            if not uses_cluster() or not PICTURE_URI.fullmatch(uri):
                 raise
-        return await (await self.cluster()).picture(image)
+        return await (await self.cluster()).picture(uri)
 
     async def save(self, result: Status, path: str | Path) -> Path:
         """Write the result's best picture to a file, converted if the file's extension names another type."""

@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from imageloop import vitals
 from imageloop.connection import Temporal
-from imageloop.contract import PICTURE_WORKFLOW, TASK_QUEUE, WORKFLOW, Image, Request, Review, Status, Vitals
+from imageloop.contract import PICTURE_WORKFLOW, TASK_QUEUE, WORKFLOW, Request, Review, Status, Vitals
 from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
 from imageloop.events import Event
 from imageloop.history import Reader, request_in
@@ -51,8 +51,12 @@ class Cluster:
                 )
             except WorkflowAlreadyStartedError:
                 handle = self.client.get_workflow_handle(run_id)
-                if request_in(await anext(handle.fetch_history_events(page_size=1))) != request:
+                first = await anext(handle.fetch_history_events(page_size=1))
+                if request_in(first) != request:
                     raise Conflict.other_request(run_id) from None
+                elsewhere = first.workflow_execution_started_event_attributes.task_queue.name != queue
+                if elsewhere and self.temporal.embedded and (await self.vitals(run_id)).waiting_for_worker:
+                    raise Conflict.other_providers(run_id) from None
 
     async def read(self, run_id: str) -> Reader:
         reader = Reader(run_id)
@@ -142,16 +146,16 @@ class Cluster:
         with self.reported(""):
             return {run.id: run.task_queue async for run in self.client.list_workflows(OPEN_RUNS)}
 
-    async def picture(self, image: Image) -> bytes:
+    async def picture(self, uri: str) -> bytes:
         """From a worker, for a client that doesn't share its store."""
         data = b""
-        while hashlib.sha256(data).hexdigest() != image.sha256:
+        while hashlib.sha256(data).hexdigest() not in uri:
             piece_id = f"imageloop-picture-{uuid.uuid4()}"
             try:
                 with self.reported(piece_id):
                     piece = await self.client.execute_workflow(
                         PICTURE_WORKFLOW,
-                        Chunk(image=image, offset=len(data)),
+                        Chunk(uri=uri, offset=len(data)),
                         id=piece_id,
                         task_queue=TASK_QUEUE,
                         execution_timeout=timedelta(seconds=10),
@@ -168,6 +172,10 @@ class Cluster:
                 raise NotFound("the picture that the worker sent is damaged")
             data += piece
         return data
+
+    async def ping(self) -> None:
+        with self.reported(""):
+            await self.client.service_client.check_health(timeout=timedelta(seconds=3))
 
     async def forget(self, run_id: str) -> None:
         with suppress(NotFound), self.reported(run_id):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 from urllib.parse import urlsplit
@@ -342,17 +343,19 @@ def parse(model: type[InputT], raw: object, *, strict: bool = True) -> InputT:
     try:
         return model.model_validate(raw, strict=strict)
     except ValidationError as error:
-        raise BadInput(explain(error)) from None
+        raise BadInput(explain(error.errors())) from None
 
 
-def explain(error: ValidationError) -> str:
+def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     """One short line that names each wrong field and never repeats its value."""
     problems: dict[str, str] = {}
-    for problem in error.errors(include_input=False, include_url=False):
+    for problem in errors:
         field = one_line(str(problem["loc"][0]), 40) if problem["loc"] else ""
         message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
             message = "unknown field"
+        elif problem["type"] == "model_type":
+            message = "must be a JSON object"
         elif field == "threshold":
             message = f"must be a number from 0 to 1, or a list of up to {MAX_ROUNDS} of them"
         problems.setdefault(field, f"{field}: {message}" if field else message)

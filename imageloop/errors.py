@@ -32,6 +32,11 @@ class Conflict(ImageLoopError):
     def other_request(cls, run_id: str) -> Self:
         return cls(f"id: run {one_line(run_id, 100)} was started with another request; choose a new id")
 
+    @classmethod
+    def other_providers(cls, run_id: str) -> Self:
+        name = one_line(run_id, 100)
+        return cls(f"run {name} began with other providers; resume it with those settings, or cancel it")
+
 
 class Unavailable(ImageLoopError):
     """Temporal, the store or a worker can't be reached right now."""

@@ -1,6 +1,12 @@
-"""Pictures' addresses on the gateway."""
+"""Addresses on the gateway."""
+
+from urllib.parse import quote
 
 from imageloop.contract import Candidate, Image, Status
+
+
+def run_path(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe='')}"
 
 
 def located(image: Image, base_url: str) -> Image:

@@ -78,6 +78,10 @@ def converted(data: bytes, media_type: str, extension: str) -> bytes:
     return buffer.getvalue()
 
 
+def thumbnail(data: bytes, side: int) -> bytes:
+    return to_jpeg(shrink(data, side), quality=82)
+
+
 def to_jpeg(picture: Pillow.Image, quality: int = 90) -> bytes:
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=quality)

@@ -211,6 +211,13 @@ class Run:
         )
 
 
+def advanced(run: Run | None, run_id: str, event: Event) -> Run | None:
+    """The run after this event. A request that was refused ends with no run."""
+    if run:
+        run.apply(event)
+    return run or (Run(run_id, [event]) if event.type == "started" else None)
+
+
 def portable(result: Status) -> Status:
     """The result as it travels through Temporal. In a huge run, only the best picture keeps all its words."""
     if len(result.model_dump_json().encode()) <= MAX_RESULT_BYTES:

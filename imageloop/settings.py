@@ -99,9 +99,10 @@ class Settings(BaseSettings):
     @property
     def own_queue(self) -> str:
         """A queue named after the providers, so that commands with different ones never trade work."""
-        described = [self.store, *(self.role(name).model_dump_json(exclude={"api_key"}) for name in ROLES)]
-        keys = [self.role(name).key for name in ROLES]
-        return f"{TASK_QUEUE}-{hashlib.sha256(repr((described, keys)).encode()).hexdigest()[:10]}"
+        # Limits are left out: after a crash, one may well raise a timeout before resuming.
+        limits = {"timeout", "attempts", "rate_per_minute", "concurrency", "aliases"}
+        roles = [(role.model_dump_json(exclude=limits), role.key) for role in map(self.role, ROLES)]
+        return f"{TASK_QUEUE}-{hashlib.sha256(repr((self.store, roles)).encode()).hexdigest()[:10]}"
 
     @property
     def names_providers(self) -> bool:

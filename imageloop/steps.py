@@ -82,5 +82,5 @@ class Delivery(Model):
 
 
 class Chunk(Model):
-    image: Image
+    uri: str
     offset: int

@@ -67,7 +67,7 @@ class ImageLoop:
     async def play_round(self, number: int) -> None:
         if why := decisions.rewrite_reason(self.run):
             await self.race([asyncio.create_task(self.refine(number, why))])
-            if self.halted or decisions.stop_reason(self.run):
+            if self.halted or decisions.generator_failure(self.run):
                 return
 
         count = decisions.candidate_count(self.run, self.plan.candidates)

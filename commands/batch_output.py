@@ -1,0 +1,78 @@
+"""A batch's folder: the pictures, a table of results and a contact sheet."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from commands.batch_rows import Job
+from commands.delivery import file_name, write_file
+from imageloop.client import Client
+from imageloop.contract import Status, Summary
+from imageloop.pages.reports import SHEET_SIDE, Tile, contact_sheet, embedded
+from imageloop.text import one_line
+
+UNACCEPTED = "not-accepted"
+COLUMNS = [
+    "row",
+    "id",
+    "prompt",
+    "state",
+    "accepted",
+    "score",
+    "stop_reason",
+    "rounds",
+    "file",
+    "problem",
+    "warnings",
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    tile: Tile
+    warnings: str
+
+
+class Folder:
+    def __init__(self, client: Client, path: Path) -> None:
+        self.client, self.path = client, path
+
+    async def keep(self, job: Job, result: Status) -> Outcome:
+        file = thumbnail = ""
+        problem = result.error or ""
+        if best := result.best:
+            thumbnail = await embedded(self.client, best.image, SHEET_SIDE)
+            problem = "" if result.accepted else best.feedback
+            if result.state != "running":
+                file = ("" if result.accepted else f"{UNACCEPTED}/") + file_name(job.id, best.image)
+                await self.client.save(result, self.path / file)
+        return Outcome(job, Tile(Summary.of(result), thumbnail, file, problem), " ".join(result.warnings))
+
+    def finish(self, title: str, outcomes: list[Outcome]) -> Path:
+        keys = list(dict.fromkeys(key for outcome in outcomes for key in outcome.job.request.metadata))
+        text = io.StringIO()
+        table = csv.writer(text, quoting=csv.QUOTE_ALL)
+        table.writerow(
+            map(inert, [*COLUMNS, *(f"metadata.{key}" if key.lower() in COLUMNS else key for key in keys)])
+        )
+        for outcome in outcomes:
+            job, tile, run = outcome.job, outcome.tile, outcome.tile.run
+            score = None if run.score is None else round(run.score, 3)
+            cells = [job.row, job.id, job.request.prompt, run.state, str(run.accepted).lower(), score]
+            cells += [run.stop_reason, run.rounds, tile.file, tile.problem, outcome.warnings]
+            table.writerow(map(inert, [*cells, *map(job.request.metadata.get, keys)]))
+        # The mark in front is how Excel knows UTF-8.
+        write_file(self.path / "results.csv", text.getvalue().encode("utf-8-sig"))
+        sheet = contact_sheet(title, [outcome.tile for outcome in outcomes])
+        write_file(self.path / "contact-sheet.html", sheet.encode(errors="replace"))
+        return self.path / "results.csv"
+
+
+def inert(cell: object) -> str:
+    """Text that no spreadsheet takes for a formula, even one that splits the line at semicolons."""
+    return re.sub(
+        r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", one_line("" if cell is None else str(cell), 5000)
+    )

@@ -1,0 +1,70 @@
+"""Listening, safely by default."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+
+from imageloop.client import Client
+from imageloop.errors import BadSettings, Unavailable
+from imageloop.gateway.access import Access, is_loopback
+from imageloop.gateway.app import build_app
+from imageloop.telemetry import log
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They are the command's: it has a worker to stop as well.
+
+
+class Gateway:
+    def __init__(self, client: Client, host: str, port: int, *, make_token: bool = False) -> None:
+        settings, self.client = client.settings, client
+        token = settings.api_token.get_secret_value() or (_kept_token(settings.home) if make_token else "")
+        if not token and not is_loopback(host):
+            raise BadSettings(f"IMAGELOOP_API_TOKEN: required to listen on {host}, where others can connect")
+        self.access = Access(token, settings.public_url, loopback=is_loopback(host))
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self.socket = socket.create_server((host, port), family=family, backlog=1024)
+        except OSError as error:
+            raise Unavailable(
+                f"can't listen on {host}:{port} ({error.strerror}); change --port or --host"
+            ) from None
+        # Accepted connections inherit this. Without it a reply's body waits 40 ms for its headers' ACK.
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        shown = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        self.url = f"http://{shown}:{self.socket.getsockname()[1]}"
+
+    async def serve(self, until: asyncio.Event) -> None:
+        await self.client.cluster()
+        app = build_app(self.client, self.access)
+        server = _Server(
+            uvicorn.Config(
+                app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=1
+            )
+        )
+        serving = asyncio.create_task(server.serve([self.socket]))
+        serving.add_done_callback(lambda _: until.set())
+        log.info("gateway ready", extra={"fields": {"url": self.url}})
+        try:
+            await until.wait()
+        finally:
+            server.should_exit = True
+            await serving
+
+
+def _kept_token(home: Path) -> str:
+    path = home / "api-token"
+    if not path.exists() or not path.read_text().strip():
+        home.mkdir(parents=True, exist_ok=True)
+        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(secrets.token_urlsafe(24) + "\n")
+    log.info("the token is in a file", extra={"fields": {"path": str(path)}})
+    return path.read_text().strip()
