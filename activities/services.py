@@ -10,6 +10,7 @@ from activities.providers import chat_for, generator_for
 from activities.providers.base import Chat, Generator
 from activities.service import LONE_OUTAGE_SECONDS, P, Service
 from activities.turns import Turns
+from imageloop.connection import uses_cluster
 from imageloop.roles import Role, RoleName
 from imageloop.settings import Settings
 from imageloop.store import open_store
@@ -31,7 +32,7 @@ class Services:
 async def open_services(
     settings: Settings, roles: Sequence[RoleName], *, lasting: bool = False
 ) -> AsyncIterator[Services]:
-    """A `lasting` worker waits out an outage. Lone commands don't, and together they count as one worker."""
+    """A `lasting` worker waits out an outage. With no cluster, all commands together count as one worker."""
     chosen: dict[RoleName, Role] = {name: settings.role(name) for name in roles}
     async with AsyncExitStack() as stack:
         if any(role.sandbox for role in chosen.values()):
@@ -51,7 +52,7 @@ async def open_services(
 
         def service(provider: P) -> Service[P]:
             stack.push_async_callback(provider.close)
-            turns = Turns(provider.role, store, None if lasting else settings.home / "slots")
+            turns = Turns(provider.role, store, None if uses_cluster() else settings.home / "slots")
             return Service(provider, turns, outage_seconds)
 
         yield Services(

@@ -13,6 +13,8 @@ from imageloop.connection import uses_cluster
 from imageloop.contract import TASK_QUEUE, Status
 from imageloop.embedded.leases import is_held
 from imageloop.errors import Unavailable
+from imageloop.roles import ROLES
+from imageloop.settings import IN_PROCESS
 
 WEBHOOK_SECONDS = 3
 
@@ -44,6 +46,9 @@ async def own_worker(client: Client, queues: list[str] | None = None) -> AsyncIt
         return
     settings = client.settings
     client.queue = settings.own_queue
+    if any(settings.role(name).kind in IN_PROCESS for name in ROLES) and is_served(client) and not queues:
+        yield  # That worker has the models loaded, and a second copy may not fit.
+        return
     cluster = await client.cluster(meanwhile=lambda: import_module("worker"))
     from worker import Duties, working
 
@@ -67,6 +72,11 @@ async def own_worker(client: Client, queues: list[str] | None = None) -> AsyncIt
                 watcher.cancel()
 
 
+def is_served(client: Client) -> bool:
+    """Whether a lasting worker goes on with this client's runs."""
+    return uses_cluster() or is_held(client.settings.home, f"serves-{client.queue}")
+
+
 def hand_over(client: Client) -> None:
     """For `--detach`: aim the client at a lasting worker that has this command's providers."""
     if uses_cluster():
@@ -76,7 +86,7 @@ def hand_over(client: Client) -> None:
         raise Unavailable("--detach needs `imageloop serve` to be running, or nothing would work on the run")
     if settings.names_providers:
         client.queue = settings.own_queue
-        if not is_held(settings.home, f"serves-{client.queue}"):
+        if not is_served(client):
             raise Unavailable("--detach: the running `imageloop serve` has other providers than this command")
 
 

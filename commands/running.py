@@ -7,7 +7,7 @@ from shlex import quote
 import click
 
 from commands.delivery import check_writable, deliver, print_json
-from commands.hosting import Stopped, await_webhooks, hand_over, own_worker
+from commands.hosting import Stopped, await_webhooks, hand_over, is_served, own_worker
 from commands.progress import follow
 from commands.shell import INTERRUPTED, TERMINATED, say
 from imageloop.callbacks import check_callback
@@ -43,14 +43,14 @@ async def see_through(
         async with own_worker(client):
             await client.submit(request, id=run_id)
             started = True
-            await announce(client, run_id, lone=not uses_cluster())
+            await announce(client, run_id, lone=not is_served(client))
             status = await deliver(client, await follow(client, run_id), out, as_json)
             started = False
             await await_webhooks(client, [run_id] if request.callback_url else [])
             return status
     except (asyncio.CancelledError, Stopped) as stop:
         if started:
-            say_how_to_go_on(run_id)
+            say_how_to_go_on(client, run_id)
         return TERMINATED if isinstance(stop, Stopped) else INTERRUPTED
 
 
@@ -63,9 +63,9 @@ async def announce(client: Client, run_id: str, *, lone: bool) -> None:
         )
 
 
-def say_how_to_go_on(run_id: str) -> None:
+def say_how_to_go_on(client: Client, run_id: str) -> None:
     name = quote(run_id)
-    if uses_cluster():
+    if is_served(client):
         say(f"Run {run_id} goes on. `imageloop watch {name}` follows it; `imageloop cancel {name}` stops it.")
     else:
         say(

@@ -45,6 +45,8 @@ class Terminal:
             self.console.print()
             self.console.rule(Text(f"Round {event.round}", "bold"), align="left", style="dim")
         match event.type:
+            case "started" if event.round > 1:
+                self._labelled("rerun", lines_for(event, run)[0], "cyan")
             case "prompt":
                 if event.reason:
                     self._labelled("rewrite", event.reason, "yellow")

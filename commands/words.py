@@ -13,6 +13,8 @@ NO_WORKER = "It waits for a worker: start `imageloop worker` or `imageloop serve
 def lines_for(event: Event, run: Run | None) -> list[str]:
     place = f"{event.round}.{event.slot}"
     match event.type:
+        case "started" if event.round > 1:
+            return [f"The rounds above are kept from run {event.request.rerun and event.request.rerun.id}."]
         case "checks":
             return [f"checks: {'  '.join(event.questions)}"]
         case "prompt":

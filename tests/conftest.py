@@ -9,7 +9,7 @@ from imageloop.client import Client
 from imageloop.embedded.binary import temporal_binary
 from imageloop.embedded.server import Server
 from imageloop.settings import load_settings
-from tests.machine import SETTINGS, Machine
+from tests.machine import SETTINGS, TOKEN, Machine
 from tests.models import Models
 from worker import Duties, working
 
@@ -31,6 +31,16 @@ def temporal_address(tmp_path_factory):
     )
     with Server(settings, asyncio.run(temporal_binary())).shared() as server:
         yield f"127.0.0.1:{server.port}"
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """`imageloop serve` on the sandbox, with a token. `service.machine` runs other commands beside it."""
+    variables = {"IMAGELOOP_PROFILE": "sandbox", "IMAGELOOP_API_TOKEN": TOKEN}
+    with Machine(tmp_path_factory.mktemp("service"), **variables) as machine:
+        served = machine.serve()
+        served.machine = machine
+        yield served
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import psutil
 from tests.models import until
 
 ROOT = Path(__file__).parent.parent
+TOKEN = "token-for-tests"
 SETTINGS = ("IMAGELOOP_", "TEMPORAL_", "OVH_", "OPENAI_", "AWS_")
 
 

@@ -8,6 +8,7 @@ from imageloop.events import Ended
 from imageloop.run import Run, rank
 from imageloop.steps import Attempt
 from imageloop.text import clip
+from imageloop.verdicts import missed_checks
 
 FIRST_PROMPT = "the first prompt"
 
@@ -87,27 +88,17 @@ def rewrite_reason(run: Run) -> str | None:
 
 def stuck_checks(tries: list[Candidate]) -> list[str]:
     """The checks that every judged picture of two rounds failed. One bad round is only bad luck."""
-    missed = [missed_checks(each) for each in tries if each.score is not None]
+    missed = [missed_checks(each.checks) for each in tries if each.score is not None]
     if len({each.round for each in tries if each.score is not None}) < 2:
         return []
     return [question for question in missed[0] if all(question in others for others in missed)]
-
-
-def missed_checks(candidate: Candidate) -> list[str]:
-    """The whole request fails with any of its parts, so it is named only when no part explains it."""
-    whole, parts = candidate.checks[:1], candidate.checks[1:]
-    return [check.question for check in parts if not check.passed] or [
-        check.question for check in whole if not check.passed
-    ]
 
 
 def attempts(run: Run) -> list[Attempt]:
     """For the refiner: its last two prompts, and what was wrong with the best picture of each."""
     found = []
     for prompt, pictures in groupby(run.since(run.counts_from), prompt_of):
-        best = max(pictures, key=rank)
-        wrong = "Not met: " + " ".join(missed) if (missed := missed_checks(best)) else best.feedback
-        found.append(Attempt(prompt=prompt, wrong=clip(wrong, 400)))
+        found.append(Attempt(prompt=prompt, wrong=max(pictures, key=rank).feedback))
     if run.played in run.refusals:
         found.append(Attempt(prompt=run.refusals[run.played][0], wrong="Refused by a content policy."))
     return found[-2:]

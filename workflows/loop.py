@@ -222,7 +222,7 @@ class ImageLoop:
             raise ApplicationError(str(error), type=type(error).__name__) from None
 
     @workflow.signal(name="review")
-    def review_without_reply(self, raw: Any = None) -> None:
+    def review_without_reply(self, raw: Any = None, *_extra: Any) -> None:
         """The same as the update, for when no worker is up. A wrong answer is ignored."""
         with suppress(ApplicationError):
             self.check_review(raw)

@@ -23,6 +23,7 @@ FLAGS = [
     "--sqlite-pragma=synchronous=NORMAL",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
+    '--dynamic-config-value=history.transferProcessorUpdateAckInterval="1s"',
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
     f"--search-attribute={OUTCOME_ATTRIBUTE}=Keyword",

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow lint bench
+
+demo: .venv/has-product
+	$(BIN)/imageloop run "three red circles on the left and a blue square on the right" \
+		--profile sandbox --seed 11 --out demo.png
+
+test: .venv/has-dev
+	$(BIN)/pytest -q -n 3
+
+# Real models, a browser, outside programs and long crash tests. It needs Chromium and Node.js.
+test-slow: .venv/has-slow
+	$(BIN)/pytest -q -n 2 -m slow --timeout 900
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# GENEVAL names an outcomes.jsonl of recorded verdicts; docs/speed.md has its format.
+bench: .venv/has-bench
+	$(BIN)/python -m bench $(if $(GENEVAL),--outcomes $(GENEVAL))
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+extras-product :=
+extras-dev := [dev]
+extras-bench := [dev,bench]
+extras-slow := [dev,local,slow]
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".$(extras-$*)"
+	@touch $@
