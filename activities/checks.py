@@ -85,4 +85,4 @@ def _new(questions: list[str], asked: list[str]) -> list[str]:
 
 
 def _warning(problem: str) -> str:
-    return one_line(f"The refiner wrote no checks, so only those that need no model are used: {problem}")
+    return one_line(f"the refiner wrote no checks, so only those that need no model are used: {problem}")

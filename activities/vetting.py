@@ -1,5 +1,8 @@
-"""What the words of a model's question tell about it. One unfair check would fail every picture of a run,
-while a fair one that is dropped is still part of the whole request, so doubt counts against a question."""
+"""Telling a model's fair questions from its junk, by their words.
+
+One unfair check would fail every picture of a run, while a fair one that is dropped is still part of the
+whole request. So doubt counts against a question.
+"""
 
 import re
 
@@ -101,11 +104,12 @@ def _words(text: str) -> list[str]:
 
 
 def _not_among(words: tuple[str, ...], others: list[str]) -> list[str]:
-    return [word for word in words if not any(_akin(word, other) for other in others)]
+    known = set(others)
+    long = [other for other in known if len(other) >= 3]
+    return [word for word in words if word not in known and not any(_akin(word, other) for other in long)]
 
 
 def _akin(word: str, other: str) -> bool:
     """Equal but for an ending: cat and cats, puppy and puppies, rote and roten."""
-    short, long = sorted((word, other), key=len)
-    stem = short[: max(3, len(short) - 1)]
-    return short == long or (len(short) >= 3 and len(long) - len(short) <= 3 and long.startswith(stem))
+    stem = max(3, min(len(word), len(other)) - 1)
+    return word[:stem] == other[:stem] and abs(len(word) - len(other)) <= 3

@@ -180,11 +180,11 @@ async def judge_and_print(cases: list[Case], as_json: bool) -> int:
 def _progress_bar(total: int) -> Iterator[Callable[[], None]]:
     console, beat = Console(stderr=True), pulse()
     note = TextColumn("{task.description}", markup=False)
-    bar = Progress(BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note, console=console)
+    bar = Progress(BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn(), note, console=console)
     task = bar.add_task("", total=total)
 
     def draw() -> Progress:
-        bar.update(task, description=one_line(beat.note, 80))
+        bar.update(task, description=one_line(beat.note, console.width // 2))
         return bar
 
     # Results go above the bar when they share its terminal, and are left alone when they don't.
