@@ -4,17 +4,20 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from activities.providers.base import Generator, Order
 from activities.providers.errors import Rejected
 from activities.providers.generating import quoted
 from activities.providers.latent_notes import LatentNotes
+from activities.providers.loading import ONE_AT_A_TIME
 from activities.pulse import pulse
 from imageloop.roles import Role
 
 if TYPE_CHECKING:
     from activities.providers.sdxl_pipeline import Sdxl
+
+T = TypeVar("T")
 
 
 class Stopped(Exception):
@@ -60,7 +63,7 @@ class DiffusersSdxl(Generator):
         await asyncio.to_thread(LatentNotes(order.notes).clear)
 
     async def diagnose(self) -> str:
-        return await asyncio.to_thread(lambda: _pipeline_class().describe(self.role))
+        return await asyncio.wrap_future(_in_background(lambda: _pipeline_class().describe(self.role)))
 
     async def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -82,6 +85,12 @@ class DiffusersSdxl(Generator):
 
 def _pipeline_class() -> "type[Sdxl]":
     try:
+        import diffusers
+        import transformers
+
+        for library in (diffusers, transformers):  # Their notices would break into the run's progress.
+            library.utils.logging.set_verbosity_error()
+            library.utils.logging.disable_progress_bar()
         from activities.providers.sdxl_pipeline import Sdxl
     except ImportError as error:
         raise Rejected(
@@ -91,14 +100,15 @@ def _pipeline_class() -> "type[Sdxl]":
     return Sdxl
 
 
-def _in_background(load: Callable[[], "Sdxl"]) -> "Future[Sdxl]":
+def _in_background(load: Callable[[], T]) -> Future[T]:
     """No cancelled caller can cancel this, and a download that nobody awaits doesn't hold up an exit."""
-    future: Future[Sdxl] = Future()
+    future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            future.set_result(load())
+            with ONE_AT_A_TIME:
+                future.set_result(load())
         except Exception as error:
             future.set_exception(error)
 

@@ -36,7 +36,9 @@ class OvhGenerator(Generator):
             return f"answers, but is rate limited right now; {RETIREMENT}"
         except Rejected as error:
             # The route takes only POST, and a gateway may say so in any of these ways.
-            if error.status not in (400, 404, 405, 415, 422):
+            if error.status == 404:
+                return f"the host answers, but only a drawing can tell if the path is right; {RETIREMENT}"
+            if error.status not in (400, 405, 415, 422):
                 raise
         return f"answers ({'with a' if self.role.key else 'no'} key; nothing was drawn); {RETIREMENT}"
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import diffusers
 import torch
-import transformers
 from diffusers import StableDiffusionXLImg2ImgPipeline, StableDiffusionXLPipeline
 from safetensors import SafetensorError
 from safetensors.torch import load, save
@@ -36,9 +35,6 @@ Tensors = dict[str, Any]
 class Sdxl:
     def __init__(self, role: Role) -> None:
         self.role, self.steps = role, role.steps or DEFAULT_STEPS
-        for library in (diffusers, transformers):
-            library.utils.logging.set_verbosity_error()
-            library.utils.logging.disable_progress_bar()
         sampler, (device, dtype) = _sampler(role), _hardware(role)
         try:
             self.pipeline = _load(role.model, device, dtype)
