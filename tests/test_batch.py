@@ -35,9 +35,8 @@ def jobs_from(name, data, profile="sandbox", **defaults):
         ("clean.csv", CLEAN),
         (
             "excel.csv",
-            "Ideas\r\n\r\nID;Prompt;Max Rounds;Threshold;Must;sku\r\n;;;;;\r\na;Un café crème;2;0,8;a cup | steam;007\r\n".encode(
-                "cp1252"
-            ),
+            "Ideas\r\n\r\nID;Prompt;Max Rounds;Threshold;Must;sku\r\n;;;;;\r\n"
+            "a;Un café crème;2;0,8;a cup | steam;007\r\n".encode("cp1252"),
         ),
         ("unicode.txt", CLEAN.replace(",", "\t").replace("0.8", "80%").encode("utf-16")),
         (

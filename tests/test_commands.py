@@ -236,7 +236,7 @@ def test_a_terminal_gets_thumbnails_unless_no_color_and_words_stay_text(machine,
     plain = in_terminal(machine, "watch", "a", NO_COLOR="1")
     piped = [machine.run(*arguments) for arguments in (["watch", "a"], ["status", "a"], ["list"])]
 
-    assert "▀" in coloured and "▀" not in plain and "\x1b[32m" in coloured and "\x1b[32m" not in plain
+    assert "▀" in coloured and "▀" not in plain and "32m" in coloured and "32m" not in plain
     for text in (coloured, plain, *(command.out + command.err for command in piped)):
         assert "[bold red]cat[/]" in text and not any(code in text for code in ("\x1b]0", "\x1b[2J", "\x9b"))
     assert not any("\x1b" in command.out + command.err for command in piped)

@@ -1,0 +1,98 @@
+"""The classic loop, written plainly on Temporal: `python -m bench.baseline ADDRESS URL FOLDER`."""
+
+import asyncio
+import sys
+from datetime import timedelta
+
+from temporalio import activity, workflow
+
+with workflow.unsafe.imports_passed_through():
+    import base64
+    import json
+    import uuid
+    from pathlib import Path
+
+    import httpx
+    from openai import AsyncOpenAI
+    from temporalio.client import Client
+    from temporalio.worker import Worker
+
+REFINE = (
+    "You write prompts for Stable Diffusion XL. Turn the request into a detailed prompt and a negative "
+    "prompt. If there is feedback on an earlier prompt, fix what it names. "
+    "Reply in JSON with prompt and negative_prompt."
+)
+CRITIQUE = (
+    "You judge generated pictures. Say how well this one matches the request, with a score from 0 to 1, "
+    "and give feedback on what to change. Reply in JSON with score and feedback."
+)
+
+
+@workflow.defn
+class Classic:
+    @workflow.run
+    async def run(self, request: str) -> dict:
+        timeout = {"start_to_close_timeout": timedelta(minutes=2)}
+        best, earlier = {"score": -1}, ""
+        for _ in range(3):
+            prompt = await workflow.execute_activity("refine", args=[request, earlier], **timeout)
+            picture = await workflow.execute_activity("generate", prompt, **timeout)
+            verdict = await workflow.execute_activity("critique", args=[request, picture], **timeout)
+            best = max(best, verdict | {"picture": picture}, key=lambda each: each["score"])
+            if verdict["score"] >= 0.8:
+                break
+            earlier = f"\nEarlier prompt: {prompt['prompt']}\nFeedback: {verdict['feedback']}"
+        return best
+
+
+class Activities:
+    def __init__(self, url, folder):
+        self.url, self.folder = url, Path(folder)
+        self.chat, self.http = (
+            AsyncOpenAI(base_url=f"{url}/v1", api_key="none"),
+            httpx.AsyncClient(timeout=120),
+        )
+
+    async def ask(self, name, fields, content):
+        schema = {"type": "object", "properties": {field: {"type": kind} for field, kind in fields.items()}}
+        reply = await self.chat.chat.completions.create(
+            model=name,
+            messages=[{"role": "user", "content": content}],
+            response_format={"type": "json_schema", "json_schema": {"name": name, "schema": schema}},
+        )
+        return json.loads(reply.choices[0].message.content)
+
+    @activity.defn
+    async def refine(self, request: str, earlier: str) -> dict:
+        fields = {"prompt": "string", "negative_prompt": "string"}
+        return await self.ask("prompt", fields, f"{REFINE}\nRequest: {request}{earlier}")
+
+    @activity.defn
+    async def generate(self, prompt: dict) -> str:
+        reply = await self.http.post(f"{self.url}/api/text2image", json=prompt)
+        path = self.folder / f"{uuid.uuid4()}.jpg"
+        path.write_bytes(reply.raise_for_status().content)
+        return str(path)
+
+    @activity.defn
+    async def critique(self, request: str, picture: str) -> dict:
+        url = "data:image/jpeg;base64," + base64.b64encode(Path(picture).read_bytes()).decode()
+        content = [
+            {"type": "text", "text": f"{CRITIQUE}\nRequest: {request}"},
+            {"type": "image_url", "image_url": {"url": url}},
+        ]
+        return await self.ask("score", {"score": "number", "feedback": "string"}, content)
+
+
+async def main(address, url, folder):
+    steps = Activities(url, folder)
+    activities = [steps.refine, steps.generate, steps.critique]
+    async with Worker(
+        await Client.connect(address), task_queue="baseline", workflows=[Classic], activities=activities
+    ):
+        print("worker ready", file=sys.stderr)
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,0 +1,94 @@
+"""What the benchmarks share: real processes, and the shape of a figure."""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from temporalio.client import Client
+
+from imageloop.embedded.binary import temporal_binary
+from tests.machine import ROOT, Machine, free_port
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    detail: str = ""
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def __str__(self):
+        target = ""
+        if self.at_most is not None:
+            target = f"at most {self.at_most:g}: {'met' if self.value <= self.at_most else 'MISSED'}"
+        if self.at_least is not None:
+            target = f"at least {self.at_least:g}: {'met' if self.value >= self.at_least else 'MISSED'}"
+        return f"| {self.name} | {self.value:.3g} | {target} | {self.detail} |"
+
+
+def ratio(name, ours, theirs, unit, **target):
+    return Figure(name, ours / theirs, f"{ours:,.4g} against {theirs:,.4g} {unit}", **target)
+
+
+@contextmanager
+def machine(**variables):
+    with tempfile.TemporaryDirectory() as folder, Machine(Path(folder), **variables) as fresh:
+        yield fresh
+
+
+@asynccontextmanager
+async def baseline(models_url):
+    """Yields a function that runs the baseline for one prompt, on a stock dev server with a SQLite file."""
+    with machine() as host:
+        port = free_port()
+        options = f"--port={port}", f"--ui-port={free_port()}", "--db-filename=temporal.db"
+        server = host.launch(await temporal_binary(), "server", "start-dev", *options)
+        while f":{port}" not in server.out:
+            await asyncio.sleep(0.05)
+        arguments = f"127.0.0.1:{port}", models_url, host.folder
+        host.launch(sys.executable, "-m", "bench.baseline", *arguments, PYTHONPATH=str(ROOT)).says(
+            "worker ready"
+        )
+        client = await Client.connect(arguments[0])
+        yield lambda prompt: client.execute_workflow(
+            "Classic", prompt, id=str(uuid.uuid4()), task_queue="baseline"
+        )
+
+
+async def timed(awaitable):
+    began = time.perf_counter()
+    result = await awaitable
+    return time.perf_counter() - began, result
+
+
+async def medians(actions, times):
+    """Each action's median seconds. They take turns, so that the machine's moods touch all alike."""
+    seconds = [[(await timed(action()))[0] for action in actions] for _ in range(times + 1)]
+    return [statistics.median(column) for column in zip(*seconds[1:], strict=True)]
+
+
+async def command(host, *arguments, program=None):
+    def run():
+        process = host.launch(*program, *arguments) if program else host.spawn(*arguments)
+        process.wait()  # With a timeout, waiting would poll, and so round the time up.
+        assert process.returncode in (0, 3), process.err
+        return process
+
+    return await asyncio.to_thread(run)
+
+
+async def peak_megabytes(process, until):
+    peak = 0
+    while not until():
+        with suppress(psutil.Error):
+            peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+        await asyncio.sleep(0.2)
+    return peak / 2**20
