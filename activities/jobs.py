@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 from temporalio import activity
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import WorkflowExecutionStatus
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
 from activities import pulse
@@ -72,7 +72,7 @@ class Jobs:
         if stale and not await _still_wanted():
             if abandon and info.attempt > 1:
                 await abandon()
-            raise ApplicationError("the run no longer needs this step", non_retryable=True)
+            raise _unwanted()
 
         # If the server was away and tries the step again, the call that is still in flight serves.
         if not (job := self.running.get(key)):
@@ -85,11 +85,12 @@ class Jobs:
             why = activity.cancellation_details()
             if why and why.worker_shutdown:
                 job.task.cancel()
-                raise _handed_over() from None
-            if (why and why.cancel_requested) or not await _still_wanted():
+            elif job.unwanted or (why and why.cancel_requested) or not await _still_wanted():
                 job.drop()
                 await asyncio.wait([job.task])
-            raise
+            if why and why.cancel_requested:
+                raise
+            raise _handed_over() from None
         if job.task.cancelled() or isinstance(job.task.exception(), Draining):
             raise _handed_over()
         return job.task.result()
@@ -142,7 +143,12 @@ class Jobs:
 
 
 def _handed_over() -> ApplicationError:
-    return ApplicationError("the worker shut down; another one takes this step", type="WorkerShutdown")
+    return ApplicationError("the step passes to its next try", category=ApplicationErrorCategory.BENIGN)
+
+
+def _unwanted() -> ApplicationError:
+    message = "the run no longer needs this step"
+    return ApplicationError(message, non_retryable=True, category=ApplicationErrorCategory.BENIGN)
 
 
 async def _still_wanted() -> bool:

@@ -39,7 +39,9 @@ class Turns:
     def __init__(self, role: Role, store: Store | None = None, lock_folder: Path | None = None) -> None:
         """Commands that name the same `lock_folder` count as one worker."""
         self.role, self.store, self.lock_folder = role, store, lock_folder
-        self.name = hashlib.sha256(repr((origin(role.url), role.model, role.key)).encode()).hexdigest()[:16]
+        self.name = hashlib.sha256(
+            repr((origin(role.url), role.model, role.key, role.device)).encode()
+        ).hexdigest()[:16]
         self.slots = asyncio.Semaphore(role.concurrency or 10**6)
         self.line = asyncio.Lock()
 

@@ -12,6 +12,7 @@ from activities.providers.http import tls
 from imageloop.callbacks import check_callback, signing_key
 from imageloop.errors import ImageLoopError
 from imageloop.links import with_urls
+from imageloop.roles import may_use_proxy
 from imageloop.settings import Settings
 from imageloop.steps import Delivery
 
@@ -37,7 +38,7 @@ class Webhooks:
         }
         try:
             async with (
-                httpx.AsyncClient(verify=tls(), timeout=10) as client,
+                httpx.AsyncClient(verify=tls(), trust_env=may_use_proxy(delivery.url), timeout=10) as client,
                 client.stream("POST", delivery.url, content=body, headers=headers) as response,
             ):
                 status = response.status_code

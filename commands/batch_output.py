@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from commands.batch_rows import Job
-from commands.delivery import file_name, write_file
+from commands.delivery import file_name
 from imageloop.client import Client
 from imageloop.contract import Status, Summary
+from imageloop.files import write_file
 from imageloop.pages.reports import SHEET_SIDE, Tile, contact_sheet, embedded
 from imageloop.text import one_line
 

@@ -13,9 +13,8 @@ from commands.words import judgement
 from imageloop.archive import digest
 from imageloop.client import Client
 from imageloop.contract import Image, Status
-from imageloop.errors import BadInput, Unavailable
+from imageloop.errors import BadInput
 from imageloop.phrases import standing, totals
-from imageloop.store.folder import write_atomically
 
 _SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.-]{0,79}", re.IGNORECASE)
 
@@ -30,13 +29,6 @@ def file_stem(run_id: str) -> str:
 
 def file_name(run_id: str, image: Image) -> str:
     return file_stem(run_id) + Path(image.uri).suffix
-
-
-def write_file(path: Path, data: bytes) -> None:
-    try:
-        write_atomically(path, data)
-    except OSError as error:
-        raise Unavailable(f"{path} can't be written ({error.strerror})") from None
 
 
 def check_writable(out: Path | None) -> None:

@@ -21,9 +21,10 @@ from imageloop.text import one_line
 @main
 async def replay(run_id: str | None, file: Path | None, export: Path | None, as_json: bool) -> int:
     """Re-execute a run's history with today's code, calling no model."""
-    from commands.delivery import print_json, write_file
+    from commands.delivery import print_json
     from commands.replaying import fetch_history, load_history, replay_history
     from commands.words import story
+    from imageloop.files import write_file
 
     if run_id and not file and run_id.endswith(".json") and Path(run_id).is_file():
         file, run_id = Path(run_id), None
@@ -50,10 +51,10 @@ async def replay(run_id: str | None, file: Path | None, export: Path | None, as_
 @main
 async def report(run_id: str, out: Path | None) -> None:
     """Write one self-contained HTML page about a run."""
-    from imageloop.pages.reports import run_report
-
-    from commands.delivery import file_stem, write_file
+    from commands.delivery import file_stem
     from imageloop.client import Client
+    from imageloop.files import write_file
+    from imageloop.pages.reports import run_report
 
     async with Client() as client:
         page = await run_report(client, run_id)

@@ -10,7 +10,7 @@ from commands.shell import say
 from commands.words import NO_WORKER, lines_for
 from imageloop.client import Client
 from imageloop.contract import Status, Vitals
-from imageloop.errors import ImageLoopError
+from imageloop.errors import NotFound, Unavailable
 from imageloop.events import Event
 from imageloop.phrases import doing
 from imageloop.run import Run, advanced
@@ -91,7 +91,14 @@ async def awaits_review(client: Client, run_id: str, event: Event) -> bool:
 
 
 async def _poll(client: Client, run_id: str, view: View) -> None:
+    reachable = True
     while True:
         await asyncio.sleep(POLL_SECONDS)
-        with suppress(ImageLoopError):
-            view.pending(await (await client.cluster()).vitals(run_id))
+        try:
+            with suppress(NotFound):
+                view.pending(await (await client.cluster()).vitals(run_id))
+            reachable = True
+        except Unavailable as error:
+            if reachable:
+                view.warn(f"{error}. Waiting for it to come back.")
+            reachable = False

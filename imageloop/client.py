@@ -23,10 +23,10 @@ from imageloop.contract import (
 )
 from imageloop.errors import BadInput, Conflict, NotFound, RunFailed, Unavailable
 from imageloop.events import Event
+from imageloop.files import write_file
 from imageloop.settings import Settings, load_settings
 from imageloop.steps import Manifest
 from imageloop.store import open_store
-from imageloop.store.folder import write_atomically
 
 if TYPE_CHECKING:
     from imageloop.cluster import Cluster
@@ -87,7 +87,7 @@ class Client:
         try:
             return await (await self.cluster()).status(run_id)
         except (NotFound, Unavailable) as error:
-            return (await self._failed(run_id, error)).result
+            return (await self._stored(run_id, error)).result
 
     async def ending(self, run_id: str) -> Status:
         """Wait for the run to end, however it does."""
@@ -96,7 +96,7 @@ class Client:
         try:
             result = await (await self.cluster()).result(run_id)
         except (NotFound, Unavailable) as error:
-            return (await self._failed(run_id, error)).result
+            return (await self._stored(run_id, error)).result
         return manifest.result if (manifest := await self.manifest(run_id)) else result
 
     async def result(self, run_id: str) -> Status:
@@ -114,7 +114,7 @@ class Client:
                     yield event
                 return
             except (NotFound, Unavailable) as error:
-                manifest = await self._failed(run_id, error)
+                manifest = await self._stored(run_id, error)
         for event in manifest.events:
             yield event
 
@@ -124,7 +124,7 @@ class Client:
         try:
             return (await (await self.cluster()).read(run_id)).events
         except (NotFound, Unavailable) as error:
-            return (await self._failed(run_id, error)).events
+            return (await self._stored(run_id, error)).events
 
     async def cancel(self, run_id: str) -> None:
         """Ask a run to stop. What it has made stays readable. A run that has ended is left as it is."""
@@ -132,7 +132,7 @@ class Client:
             try:
                 await (await self.cluster()).cancel(run_id)
             except NotFound as error:
-                await self._failed(run_id, error)
+                await self._stored(run_id, error)
 
     async def review(self, run_id: str, review: Review) -> None:
         if await self.manifest(run_id):
@@ -181,11 +181,9 @@ class Client:
         path, image = Path(path), result.best.image
         data = await asyncio.to_thread(converted, await self.picture(image), image.media_type, path.suffix)
         try:
-            await asyncio.to_thread(write_atomically, path, data)
-        except OSError as error:
-            raise Unavailable(
-                f"{path} can't be written ({error.strerror}); run {result.id} has the picture"
-            ) from None
+            await asyncio.to_thread(write_file, path, data)
+        except Unavailable as error:
+            raise Unavailable(f"{error}; the picture is kept in run {result.id}") from None
         return path
 
     async def manifest(self, run_id: str) -> Manifest | None:
@@ -202,10 +200,12 @@ class Client:
             return True
         return await asyncio.to_thread(self.archive.serves, cluster_name())
 
-    async def _failed(self, run_id: str, otherwise: Exception) -> Manifest:
-        with suppress(Unavailable):
-            if manifest := await asyncio.to_thread(self.archive.manifest, run_id, failed=True):
-                return manifest
+    async def _stored(self, run_id: str, otherwise: Exception) -> Manifest:
+        """When Temporal can't tell: whatever this store has under the id, even a failure."""
+        for failed in (False, True):
+            with suppress(Unavailable):
+                if manifest := await asyncio.to_thread(self.archive.manifest, run_id, failed=failed):
+                    return manifest
         raise otherwise
 
     async def _service_queue(self) -> str:

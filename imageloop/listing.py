@@ -16,18 +16,16 @@ async def page_of_runs(client: "Client", limit: int, after: str | None) -> Page:
     source, _, position = (after or "temporal:").partition(":")
     if source not in ("temporal", "store") or not position.isascii():
         raise BadInput("after: not a value that `next` gave")
-    shared = await client.shares_store()
     runs: list[Summary] = []
     warnings = []
     if source == "temporal":
         try:
-            runs, token = await _from_temporal(client, limit, position, only_open=shared)
+            # A client with no share in the cluster's store gets the ended runs from Temporal too.
+            runs, token = await _from_temporal(client, limit, position, only_open=await client.shares_store())
         except Unavailable as error:
-            if not shared:
-                raise
-            token, warnings = "", [f"Open runs are missing from this list: {error}"]
-        if token or not shared:
-            return Page(runs=runs, next=f"temporal:{token}" if token else None)
+            token, warnings = "", [f"Only stored runs are listed: {error}"]
+        if token:
+            return Page(runs=runs, next=f"temporal:{token}")
         position = ""
     ended, key = await asyncio.to_thread(client.archive.page, limit - len(runs), position)
     listed = {run.id for run in runs}

@@ -14,6 +14,10 @@ MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 64_000_000
 EXTENSIONS = {"image/png": "png", "image/jpeg": "jpg", "image/webp": "webp"}
 FLAT = 4  # The widest spread of one channel, out of 255, that is still blank: JPEG leaves a little noise.
+PHOTO_FORMATS = ["PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
+
+# Pillow remarks on broken EXIF, which does no harm, and on huge pictures, which `decode` refuses.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def decode(data: bytes, formats: list[str] | None = None) -> Pillow.Image:
@@ -21,8 +25,7 @@ def decode(data: bytes, formats: list[str] | None = None) -> Pillow.Image:
     if len(data) > MAX_BYTES:
         raise BadInput(f"the picture is over the limit of {MAX_BYTES // 2**20} MB")
     try:
-        with warnings.catch_warnings(action="ignore", category=Pillow.DecompressionBombWarning):
-            picture = Pillow.open(io.BytesIO(data), formats=formats or _PHOTO_FORMATS)
+        picture = Pillow.open(io.BytesIO(data), formats=formats or PHOTO_FORMATS)
         if picture.width * picture.height > MAX_PIXELS:
             raise Pillow.DecompressionBombError
         picture.load()
@@ -31,9 +34,6 @@ def decode(data: bytes, formats: list[str] | None = None) -> Pillow.Image:
     except (OSError, ValueError, SyntaxError):
         raise BadInput("not a picture, or only part of one") from None
     return picture
-
-
-_PHOTO_FORMATS = ["PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
 
 
 def inspect(data: bytes) -> tuple[Image, bool]:

@@ -1,5 +1,7 @@
 """One role's settings: which service refines, draws or judges, and within what limits."""
 
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -14,6 +16,17 @@ Kind = Literal["openai", "transformers", "ovh", "comfyui", "a1111", "diffusers"]
 def origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def is_loopback(host: str | None) -> bool:
+    with suppress(ValueError):
+        return host == "localhost" or ip_address(host or "").is_loopback
+    return False
+
+
+def may_use_proxy(url: str) -> bool:
+    """HTTP_PROXY is for other machines: a proxy can't reach this one, and must not see its calls."""
+    return not is_loopback(origin(url)[1])
 
 
 def checked_url(url: str) -> str:

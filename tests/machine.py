@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -18,8 +19,11 @@ SETTINGS = ("IMAGELOOP_", "TEMPORAL_", "OVH_", "OPENAI_", "AWS_")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the ports that the system hands out, so that nothing takes it before it is used."""
+    while True:
+        port = random.SystemRandom().randrange(10000, 20000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Process(subprocess.Popen):

@@ -65,6 +65,12 @@ def test_an_unaccepted_picture_is_delivered_with_status_3_and_outlives_temporal(
     assert machine.run("list", "--json").json[0]["id"] == "miss"
     assert "dropped the history" in machine.run("replay", "miss").err
 
+    machine.env["TEMPORAL_ADDRESS"] = f"127.0.0.1:{free_port()}"
+    (machine.folder / "link").symlink_to("target")
+    assert machine.run("result", "miss", "--out", "link").returncode == 3
+    assert (machine.folder / "link").is_symlink() and Image.open(machine.folder / "target").format == "PNG"
+    assert machine.run("list", "--json").json[0]["id"] == "miss"
+
 
 @pytest.mark.parametrize(
     ("arguments", "variables", "status", "named"),

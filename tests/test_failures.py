@@ -249,6 +249,13 @@ async def test_no_key_reaches_a_history_a_file_or_an_error_even_when_it_is_echoe
     assert key.encode() not in everything and sent.encode() not in everything
 
 
+async def test_calls_to_this_machine_bypass_the_environments_proxy(start_worker):
+    with Models() as proxy:
+        client = await start_worker(http_proxy=proxy.url, no_proxy="")
+
+        assert (await client.run(CAT)).accepted and not proxy.calls
+
+
 async def test_a_redirect_is_not_followed(client, models):
     with Models() as other:
         models.script("generate", Answer("", 307, {"Location": f"{other.url}/sdapi/v1/txt2img"}))

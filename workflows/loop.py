@@ -51,7 +51,7 @@ class ImageLoop:
         labels.opened(self.run, self.plan)
 
         reason = await self.search()
-        while self.run.request.review and self.run.best and reason != "cancelled":
+        while self.run.request.review and self.run.best:
             if ending := await self.await_review():
                 return await self.close(ending)
             reason = await self.search()
@@ -59,10 +59,10 @@ class ImageLoop:
 
     async def search(self) -> StopReason:
         clock = asyncio.create_task(self.watch_the_clock())
-        while not (reason := self.halted or decisions.stop_reason(self.run)):
+        while not (reason := decisions.stop_reason(self.run) or self.halted):
             await self.play_round(self.run.played + 1)
         clock.cancel()
-        return reason
+        return self.halted if self.halted and reason != "accepted" else reason
 
     async def play_round(self, number: int) -> None:
         if why := decisions.rewrite_reason(self.run):
@@ -170,9 +170,9 @@ class ImageLoop:
 
     async def await_review(self) -> StopReason | None:
         """The run's ending, or None if the reviewer wants changes."""
-        self.halted = (
-            "cancelled" if self.halted == "cancelled" else None
-        )  # max_seconds bounds work, not people.
+        if self.halted == "cancelled":
+            return "cancelled"
+        self.halted = None  # max_seconds bounds the work, not the reviewer.
         await self.announce(AwaitingReview(at=workflow.now(), round=self.run.played))
         with suppress(TimeoutError):
             await workflow.wait_condition(

@@ -16,7 +16,7 @@ from activities.providers.errors import Flaky, Rejected
 from activities.providers.generating import quoted, reading
 from activities.providers.http import Http, tls
 from activities.pulse import pulse
-from imageloop.roles import Role
+from imageloop.roles import Role, may_use_proxy
 
 CALL_SECONDS = 30
 RECENT_JOBS = 200
@@ -120,6 +120,7 @@ class Server:
                 f"ws{url.removeprefix('http')}/ws?clientId={job_id}",
                 additional_headers=self.http.headers(url),
                 ssl=tls() if url.startswith("https") else None,
+                proxy=may_use_proxy(url) or None,
                 max_size=2**24,  # Previews come as binary frames.
                 ping_interval=None,
                 close_timeout=1,

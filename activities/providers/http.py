@@ -13,7 +13,7 @@ from typing import Any
 import httpx
 
 from activities.providers.errors import Busy, Down, Flaky, ProviderError, Refused, Rejected
-from imageloop.roles import Role, origin
+from imageloop.roles import Role, may_use_proxy, origin
 from imageloop.text import one_line
 
 MAX_REPLY_BYTES = 96 * 2**20  # The largest picture, in base64.
@@ -41,7 +41,10 @@ class Http:
     async def send(self, method: str, url: str, *, accept: str = "*/*", **options: Any) -> bytes:
         """The body of a successful reply; anything else is a `ProviderError`."""
         self._client = self._client or httpx.AsyncClient(
-            verify=tls(), timeout=httpx.Timeout(None, connect=5), limits=httpx.Limits(max_connections=None)
+            verify=tls(),
+            trust_env=may_use_proxy(self.role.url),
+            timeout=httpx.Timeout(None, connect=5),
+            limits=httpx.Limits(max_connections=None),
         )
         headers = self.headers(url) | {"Accept": accept}
         body = bytearray()

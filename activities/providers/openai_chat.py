@@ -14,7 +14,7 @@ from activities.providers.errors import Busy, Flaky, ProviderError, Refused, Rej
 from activities.providers.http import error_text, failure, redact, tls, unreachable
 from activities.replies.thinking import shows_thinking
 from imageloop.pictures import to_jpeg
-from imageloop.roles import Role
+from imageloop.roles import Role, may_use_proxy
 from imageloop.text import one_line
 
 if TYPE_CHECKING:
@@ -184,6 +184,7 @@ class OpenAIChat(Chat):
             timeout=httpx2.Timeout(None, connect=5),
             http_client=httpx2.AsyncClient(
                 verify=tls(),
+                trust_env=may_use_proxy(self.role.url),
                 follow_redirects=False,
                 limits=httpx2.Limits(max_connections=None),
                 event_hooks={"response": [self._intercept_failure]},

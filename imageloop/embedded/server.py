@@ -13,8 +13,8 @@ import psutil
 from imageloop.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE, Model
 from imageloop.embedded import leases
 from imageloop.errors import Unavailable
+from imageloop.files import write_atomically
 from imageloop.settings import Settings
-from imageloop.store.folder import write_atomically
 from imageloop.text import one_line
 
 # docker-compose.yml passes the same flags; docs/speed.md says what each buys.

@@ -2,22 +2,16 @@
 
 import hmac
 import time
-from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
+from imageloop.roles import is_loopback
+
 COOKIE = "imageloop"
 LINK_SECONDS = 3600
 OPEN_PATHS = ("/healthz", "/login")
-
-
-def is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or ip_address(host or "").is_loopback
-    return False
 
 
 def same(given: str, expected: str) -> bool:

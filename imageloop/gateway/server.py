@@ -12,8 +12,9 @@ import uvicorn
 
 from imageloop.client import Client
 from imageloop.errors import BadSettings, Unavailable
-from imageloop.gateway.access import Access, is_loopback
+from imageloop.gateway.access import Access
 from imageloop.gateway.app import build_app
+from imageloop.roles import is_loopback
 from imageloop.telemetry import log
 
 

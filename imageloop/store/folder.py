@@ -1,5 +1,4 @@
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -7,29 +6,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from imageloop.errors import Unavailable
+from imageloop.files import write_atomically
 from imageloop.store.base import Store
-
-
-def write_atomically(path: Path, data: bytes, *, scratch: Path | None = None, replace: bool = True) -> bool:
-    """A reader, even after a crash or on a full disk, finds the whole file or none."""
-    scratch = scratch or path.parent
-    for folder in {path.parent, scratch}:
-        folder.mkdir(parents=True, exist_ok=True)
-    draft = scratch / f".{secrets.token_hex(8)}.tmp"
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if replace:
-            draft.replace(path)
-            return True
-        with suppress(FileExistsError):
-            os.link(draft, path)
-            return True
-        return False
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class FolderStore(Store):
