@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from temporalio.api.operatorservice.v1 import ListSearchAttributesRequest
-from temporalio.client import Client
-from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from activities.jobs import Jobs
@@ -20,8 +17,8 @@ from activities.steps import Steps
 from activities.webhook import Webhooks
 from imageloop.archive import Archive
 from imageloop.connection import Temporal, cluster_name
-from imageloop.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
 from imageloop.embedded.leases import lease
+from imageloop.embedded.namespace import has_search_attributes
 from imageloop.errors import BadSettings, Unavailable
 from imageloop.roles import ROLES, Role, RoleName
 from imageloop.settings import Settings
@@ -159,14 +156,6 @@ def default_candidates(settings: Settings) -> int:
         # Ten a minute is one for each time that a picture takes.
         return 1 if generator.concurrency == 1 or 0 < generator.rate_per_minute <= 10 else 2
     return 1
-
-
-async def has_search_attributes(client: Client) -> bool:
-    with suppress(RPCError):  # Temporal Cloud doesn't answer this.
-        request = ListSearchAttributesRequest(namespace=client.namespace)
-        found = await client.operator_service.list_search_attributes(request)
-        return {OUTCOME_ATTRIBUTE, BATCH_ATTRIBUTE} <= set(found.custom_attributes)
-    return False
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ _OPEN = _set(
 _ARTICLES = _set(
     "une des les avec sur una uno unos los las con del uma com ein eine einen einem der die das und mit"
 )
+_FOREIGN = _set("un le la et el y dans en um il een het")
+_TASK_WORDS = _set("request question questions object objects count position lettering correct yes json")
 # Words that frame a question and ask for nothing themselves.
 _FRAME = _YES_OR_NO | _set(
     "a an the this that it its there any of and to be you see seen s image picture photo photograph "
@@ -53,15 +55,23 @@ def is_fair(question: str, request: str) -> bool:
         # In another language we can't tell which words only frame a question, so one real word must do.
         grounded = any(len(word) > 2 or not word.isascii() for word in shared)
         return grounded and not _ENGLISH & {*words, *request_words} and not _OPEN & set(words)
+    if "or" in words or _IDENTITY.fullmatch(question):
+        return False
+    if _is_foreign(request_words):
+        # Models often ask in English all the same. A translation shares no words, so only an echo is told.
+        return not _TASK_WORDS & set(words)
     return (
         bool(shared)
-        and "or" not in words
-        and not _IDENTITY.fullmatch(question)
         and set(_not_among(gist(NEGATION.sub(" ", question)), request_words)) <= _LINKS
         and _keeps_negation(question, request)
         and not _mixes_things(question, request)
         and not _swaps_things(question, request)
     )
+
+
+def _is_foreign(words: list[str]) -> bool:
+    foreign = sum(word in _ARTICLES or word in _FOREIGN or not word.isascii() for word in words)
+    return foreign > sum(word in _ENGLISH or word in _FRAME or word in _LINKS for word in words)
 
 
 def gist(question: str) -> tuple[str, ...]:

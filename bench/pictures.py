@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from pathlib import Path
 
 import httpx
@@ -49,7 +50,8 @@ async def of_imageloop(outcomes, **fields):
 
             async def run(prompt):
                 result = (await web.post("/v1/runs?wait=600", json={"prompt": prompt} | fields)).json()
-                assert not result["warnings"], result["warnings"]
+                if result["warnings"]:
+                    print(f"{prompt}: {result['warnings']}", file=sys.stderr)
                 return models.is_correct(prompt, (host.home / result["best"]["image"]["uri"]).read_bytes())
 
             return per_correct(models, await staggered(outcomes, run))

@@ -160,7 +160,7 @@ class Simulated(Wire):
             }
         cap, questions = fields["questions"]["items"]["maxLength"], []
         for requirement in self.outcomes[prompt][0]["requirements"]:
-            start = f"Is there {requirement.partition(': ')[2]} ({len(questions) + 1}) in"
-            questions.append(padded(start, cap - 1, prompt).strip() + "?")
+            start = f"Is there {requirement.partition(': ')[2]}"
+            questions.append(start + " a" * ((cap - 1 - len(start)) // 2) + "?")  # As long as it may be
             self.requirement_of[prompt, questions[-1]] = requirement
         return {"questions": questions}

@@ -5,7 +5,6 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from importlib import import_module
 
 from commands.shell import say
 from imageloop.client import Client
@@ -49,7 +48,7 @@ async def own_worker(client: Client, queues: list[str] | None = None) -> AsyncIt
     if any(settings.role(name).kind in IN_PROCESS for name in ROLES) and is_served(client) and not queues:
         yield  # That worker has the models loaded, and a second copy may not fit.
         return
-    cluster = await client.cluster(meanwhile=lambda: import_module("worker"))
+    cluster = await client.cluster()
     from worker import Duties, working
 
     logging.getLogger("imageloop").addHandler(_Say(logging.ERROR))

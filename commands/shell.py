@@ -1,5 +1,6 @@
 """What every command shares. Heavy imports wait until a command runs, so that `--help` is quick."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Coroutine
@@ -28,6 +29,7 @@ def main(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..
     def run(**arguments: Any) -> None:
         import asyncio
 
+        gc.set_threshold(50_000)  # Imports make many objects and no garbage.
         try:
             sys.exit(asyncio.run(command(**arguments)))
         except ImageLoopError as error:
@@ -35,6 +37,8 @@ def main(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..
             sys.exit(WRONG_USAGE if isinstance(error, BadInput | BadSettings) else FAILED)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
+        finally:
+            gc.freeze()  # Or Python spends half a second on its way out, taking the libraries apart.
 
     return run
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -53,10 +53,10 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def cluster(self, meanwhile: Callable[[], object] = lambda: None) -> "Cluster":
+    async def cluster(self) -> "Cluster":
         async with self._connecting:
             if not self._cluster:
-                temporal = await self._stack.enter_async_context(connect(self.settings, meanwhile))
+                temporal = await self._stack.enter_async_context(connect(self.settings))
                 from imageloop.cluster import Cluster
 
                 self._cluster = Cluster(temporal)

@@ -45,6 +45,7 @@ class Cluster:
                     task_queue=queue,
                     id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
                     task_timeout=TASK_TIMEOUT,
+                    request_eager_start=True,  # A worker in this process gets the first task in the reply.
                     static_summary=markdown_text(request.prompt, 80),
                     memo={"batch": batch} if batch else None,
                     priority=BATCH_PRIORITY if batch else Priority.default,

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -49,10 +49,7 @@ class Temporal:
 
 
 @asynccontextmanager
-async def connect(
-    settings: Settings, meanwhile: Callable[[], object] = lambda: None
-) -> AsyncIterator[Temporal]:
-    """`meanwhile` does the caller's slow imports while the embedded server starts."""
+async def connect(settings: Settings) -> AsyncIterator[Temporal]:
     if uses_cluster():
         yield await _cluster(settings)
         return
@@ -63,9 +60,9 @@ async def connect(
     server, stack = Server(settings, await temporal_binary()), ExitStack()
     starting = asyncio.get_running_loop().run_in_executor(None, stack.enter_context, server.shared())
     try:
-        await asyncio.sleep(0.02)  # Imports would slow the thread that launches it.
-        converter()
-        meanwhile()
+        await asyncio.sleep(0.02)  # Launch it first, then import the SDK while it starts.
+        from imageloop.embedded.namespace import set_up
+
         try:
             record = await asyncio.shield(starting)
         except OSError as error:
@@ -74,6 +71,7 @@ async def connect(
             ) from None
         address = f"127.0.0.1:{record.port}"
         client = await _client({"target_host": address})
+        await set_up(client)
         supervisor = asyncio.create_task(_supervise(server))
         try:
             yield Temporal(client, address, f"http://127.0.0.1:{record.ui_port}", embedded=True)

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from PIL import Image as Pillow
 from PIL import ImageOps
@@ -20,35 +22,54 @@ PHOTO_FORMATS = ["PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF"]
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-def decode(data: bytes, formats: list[str] | None = None) -> Pillow.Image:
-    """The whole picture, or `BadInput`. Its type comes from its bytes."""
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"the picture is over the limit of {MAX_BYTES // 2**20} MB")
-    try:
-        picture = Pillow.open(io.BytesIO(data), formats=formats or PHOTO_FORMATS)
-        if picture.width * picture.height > MAX_PIXELS:
-            raise Pillow.DecompressionBombError
+def decode(data: bytes, *, at_least: int | None = None) -> Pillow.Image:
+    """The whole picture, or `BadInput`. A JPEG decodes faster if it may shrink to `at_least` px a side."""
+    with _readable():
+        picture = _opened(data, PHOTO_FORMATS)
+        if at_least:
+            picture.draft(None, (at_least, at_least))
         picture.load()
-    except Pillow.DecompressionBombError:
-        raise BadInput(f"the picture is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
-    except (OSError, ValueError, SyntaxError):
-        raise BadInput("not a picture, or only part of one") from None
     return picture
 
 
 def inspect(data: bytes) -> tuple[Image, bool]:
     """A generator's picture as a reference into the store, and whether it is blank."""
-    picture = decode(data, ["PNG", "JPEG", "WEBP"])
-    media_type = "image/jpeg" if picture.format == "MPO" else f"image/{str(picture.format).lower()}"
+    with _readable():
+        header = _opened(data, ["PNG", "JPEG", "WEBP"])
+    media_type = "image/jpeg" if header.format == "MPO" else f"image/{str(header.format).lower()}"
     digest = hashlib.sha256(data).hexdigest()
     image = Image(
         uri=f"pictures/{digest[:2]}/{digest}.{EXTENSIONS[media_type]}",
         sha256=digest,
         media_type=media_type,
-        width=picture.width,
-        height=picture.height,
+        width=header.width,
+        height=header.height,
     )
-    return image, all(high - low <= FLAT for low, high in as_seen(picture).getextrema())  # type: ignore[misc]
+    glance = decode(data, at_least=64).resize((32, 32), Pillow.Resampling.NEAREST)  # Settles it for most.
+    return image, _is_flat(glance) and _is_flat(decode(data))
+
+
+def _is_flat(picture: Pillow.Image) -> bool:
+    return all(high - low <= FLAT for low, high in as_seen(picture).getextrema())  # type: ignore[misc]
+
+
+def _opened(data: bytes, formats: list[str]) -> Pillow.Image:
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"the picture is over the limit of {MAX_BYTES // 2**20} MB")
+    picture = Pillow.open(io.BytesIO(data), formats=formats)
+    if picture.width * picture.height > MAX_PIXELS:
+        raise Pillow.DecompressionBombError
+    return picture
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except Pillow.DecompressionBombError:
+        raise BadInput(f"the picture is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except (OSError, ValueError, SyntaxError):
+        raise BadInput("not a picture, or only part of one") from None
 
 
 def as_seen(picture: Pillow.Image) -> Pillow.Image:
@@ -63,7 +84,7 @@ def as_seen(picture: Pillow.Image) -> Pillow.Image:
 
 def shrink(data: bytes, side: int) -> Pillow.Image:
     """The picture as seen, with no side longer than `side`."""
-    picture = as_seen(decode(data))
+    picture = as_seen(decode(data, at_least=side))
     picture.thumbnail((side, side), reducing_gap=1.0)
     return picture
 

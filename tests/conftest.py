@@ -6,8 +6,6 @@ from contextlib import AsyncExitStack
 import pytest
 
 from imageloop.client import Client
-from imageloop.embedded.binary import temporal_binary
-from imageloop.embedded.server import Server
 from imageloop.settings import load_settings
 from tests.machine import SETTINGS, TOKEN, Machine
 from tests.models import Models
@@ -26,11 +24,8 @@ def _no_outside_settings(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def temporal_address(tmp_path_factory):
     """One real Temporal server for all tests that don't need their own."""
-    settings = load_settings(
-        home=tmp_path_factory.mktemp("temporal"), temporal_port=None, temporal_ui_port=None
-    )
-    with Server(settings, asyncio.run(temporal_binary())).shared() as server:
-        yield f"127.0.0.1:{server.port}"
+    with Machine(tmp_path_factory.mktemp("temporal")) as host:
+        yield host.temporal()
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ from PIL.Image import Image as Picture
 from activities import wording
 from activities.providers.base import Ask, ExactChat, Odds, Reply
 from activities.providers.errors import Rejected
+from activities.providers.loading import ONE_AT_A_TIME
 from activities.pulse import pulse
 from imageloop.text import one_line
 
@@ -39,9 +40,10 @@ class _Shared:
 
     def _load(self, name: str, device: str | None) -> None:
         try:
-            from activities.providers.local_model import LocalModel
+            with ONE_AT_A_TIME:
+                from activities.providers.local_model import LocalModel
 
-            self.loaded.set_result(LocalModel(name, device))
+                self.loaded.set_result(LocalModel(name, device))
         except Exception as error:
             self.loaded.set_exception(error)
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from imageloop.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE, Model
+from imageloop.contract import Model
 from imageloop.embedded import leases
 from imageloop.errors import Unavailable
 from imageloop.files import write_atomically
@@ -26,8 +26,6 @@ FLAGS = [
     '--dynamic-config-value=history.transferProcessorUpdateAckInterval="1s"',
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
-    f"--search-attribute={OUTCOME_ATTRIBUTE}=Keyword",
-    f"--search-attribute={BATCH_ATTRIBUTE}=Keyword",
 ]
 START_SECONDS = 60
 
@@ -127,21 +125,21 @@ class Server:
         return record
 
     def _await(self, record: Record) -> None:
+        """Until it listens. Its banner would come a second later."""
         deadline = time.monotonic() + START_SECONDS
-        while f":{record.ui_port}".encode() not in self.log.read_bytes():  # Its banner comes last.
+        while not self._listens(record.port):
             if not self.alive() or time.monotonic() > deadline:
                 said = one_line(self.log.read_text(errors="replace")[-200:])
                 raise Unavailable(f"the embedded Temporal server did not start: {said} (see {self.log})")
-            time.sleep(0.01)
-        if self.unfinished.exists():
-            self._keep_histories(record)
-            self.unfinished.unlink()
+            time.sleep(0.02)
+        self.unfinished.unlink(missing_ok=True)
 
-    def _keep_histories(self, record: Record) -> None:
-        """For 30 days rather than the server's one."""
-        update = [self.binary, "operator", "namespace", "update", "--namespace=default", "--retention=720h"]
-        alone = [f"--address=127.0.0.1:{record.port}", "--disable-config-env", "--disable-config-file"]
-        subprocess.run([*update, *alone], capture_output=True, check=False)
+    def _listens(self, port: int) -> bool:
+        with suppress(psutil.Error):
+            if process := self._process():
+                sockets = process.net_connections("tcp4")
+                return any(each.status == psutil.CONN_LISTEN and each.laddr[1] == port for each in sockets)
+        return False
 
     @staticmethod
     def _kill(process: psutil.Process) -> None:
