@@ -24,7 +24,7 @@ SUBJECT_TOKENS = 45  # What a long style leaves for the subject, at the least
 
 async def refine(service: Service[Chat], step: Refine) -> Prompted | Problem:
     wanted = "".join([step.brief.prompt, *step.brief.must, step.style, *step.changes])
-    length = min(max(len(wanted) + 120, 160), 300)
+    length = min(max(len(wanted) + 110, 140), 300)
     drafts: list[Prompt] = []
 
     def read(reply: Reply) -> None:

@@ -1,5 +1,6 @@
 """A run's state, folded from its events. The workflow and every reader of a history share this one fold."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from math import inf
@@ -176,9 +177,14 @@ class Run:
         return max(self.since(self.wanted_from) or self.since(self.counts_from), key=rank, default=None)
 
     @property
+    def images_left(self) -> int:
+        return (self.request.max_images or sys.maxsize) - self.images
+
+    @property
     def out_of_budget(self) -> bool:
-        images, tokens = self.request.max_images or inf, self.request.max_tokens or inf
-        return self.images >= images or self.input_tokens + self.output_tokens >= tokens
+        return self.images_left <= 0 or self.input_tokens + self.output_tokens >= (
+            self.request.max_tokens or inf
+        )
 
     def status(self) -> Status:
         rounds = [

@@ -1,6 +1,6 @@
 """What the workflow tells its activities. Histories hold these shapes: add fields with defaults only."""
 
-from imageloop.contract import Brief, Image, Model, Prompt, Request, Status, Strategy
+from imageloop.contract import Brief, Image, Model, Prompt, Request, Status
 from imageloop.events import Event
 
 
@@ -32,7 +32,6 @@ class Attempt(Model):
 
 class Refine(Step):
     brief: Brief
-    strategy: Strategy
     style: str = ""
     negative_prompt: str = ""
     earlier: list[Attempt] = []

@@ -9,7 +9,7 @@ from imageloop.contract import Image, Request
 from imageloop.events import Drawn, Judged, Listed, Problem, Prompted, Started
 from imageloop.run import Run, rank
 from imageloop.verdicts import checklist_score
-from workflows import decisions
+from workflows import decisions, orders
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 odds = some.none() | some.sampled_from([0.0, 0.5, 0.8, 1.0]) | some.floats(0, 1)
@@ -99,6 +99,6 @@ def test_no_two_pictures_of_a_run_share_a_seed(root):
     places = [
         (number, slot, redraw) for number in range(1, 21) for slot in range(1, 9) for redraw in range(3)
     ]
-    seeds = [decisions.seed_for(root, *place) for place in places]
+    seeds = [orders.seed_for(root, *place) for place in places]
 
     assert seeds[0] == root and len(set(seeds)) == len(places) and max(seeds) < 2**32

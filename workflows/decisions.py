@@ -1,12 +1,10 @@
 """Accept, draw again, rewrite or stop: pure functions of the run so far."""
 
 from datetime import datetime
-from itertools import groupby
 
-from imageloop.contract import MAX_CANDIDATES, MAX_ROUNDS, SEEDS, Candidate, Prompt, StopReason
+from imageloop.contract import Candidate, Prompt, StopReason
 from imageloop.events import Ended
-from imageloop.run import Run, rank
-from imageloop.steps import Attempt
+from imageloop.run import Run
 from imageloop.text import clip
 from imageloop.verdicts import missed_checks
 
@@ -94,16 +92,6 @@ def stuck_checks(tries: list[Candidate]) -> list[str]:
     return [question for question in missed[0] if all(question in others for others in missed)]
 
 
-def attempts(run: Run) -> list[Attempt]:
-    """For the refiner: its last two prompts, and what was wrong with the best picture of each."""
-    found = []
-    for prompt, pictures in groupby(run.since(run.counts_from), prompt_of):
-        found.append(Attempt(prompt=prompt, wrong=max(pictures, key=rank).feedback))
-    if run.played in run.refusals:
-        found.append(Attempt(prompt=run.refusals[run.played][0], wrong="Refused by a content policy."))
-    return found[-2:]
-
-
 def prompt_of(candidate: Candidate) -> Prompt:
     return Prompt(prompt=candidate.prompt, negative_prompt=candidate.negative_prompt)
 
@@ -111,9 +99,9 @@ def prompt_of(candidate: Candidate) -> Prompt:
 def candidate_count(run: Run, default: int) -> int:
     request = run.request
     wanted = 1 if request.strategy == "classic" else request.candidates or default
-    return min(wanted, request.max_images - run.images) if request.max_images else wanted
+    return min(wanted, run.images_left)
 
 
-def seed_for(root: int, round_number: int, slot: int, redraw: int = 0) -> int:
-    """The first picture has the root seed itself, and no two pictures of a run share one."""
-    return (root + (redraw * MAX_ROUNDS + round_number - 1) * MAX_CANDIDATES + slot - 1) % SEEDS
+def pass_is_likely(run: Run) -> bool:
+    """One simple thing is seldom missed at the first try. A seeded run judges all, to come out the same."""
+    return run.played == 1 and len(run.questions) <= 2 and run.request.seed is None

@@ -1,6 +1,7 @@
 """The loop: refine, draw, judge and decide, until a picture is right or a bound is reached."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -13,12 +14,13 @@ from imageloop.errors import BadInput, ImageLoopError
 from imageloop.events import AwaitingReview, Drawn, Event, Problem, Reviewed
 from imageloop.reviews import check_review
 from imageloop.run import BLANKS_IN_A_SLOT, Run, portable
-from imageloop.steps import Closing, Draw, Judge, ListChecks, Plan, Refine, Step
-from workflows import decisions, labels
+from imageloop.steps import Closing, Plan, Step
+from workflows import decisions, labels, orders
 from workflows.calls import StepName, keep_record, take_step
 from workflows.webhook import send_webhook
 
 PHOTO_FINISH_SECONDS = 2
+VERDICT_SECONDS = 3
 
 
 @workflow.defn(name=WORKFLOW)
@@ -30,7 +32,7 @@ class ImageLoop:
         self.opened = False
         self.halted: StopReason | None = None
         self.answer: Review | None = None
-        self.drawing = 0
+        self.under_way: Counter[StepName] = Counter()
 
     @workflow.run
     async def main(self, raw: Any = None, *extra: Any) -> Status:
@@ -66,7 +68,8 @@ class ImageLoop:
 
     async def play_round(self, number: int) -> None:
         if why := decisions.rewrite_reason(self.run):
-            await self.race([asyncio.create_task(self.refine(number, why))])
+            refining = self.step("refine", orders.refine(self.run, self.plan, number, why))
+            await self.race([asyncio.create_task(refining)])
             if self.halted or decisions.generator_failure(self.run):
                 return
 
@@ -76,73 +79,38 @@ class ImageLoop:
         await self.race(attempts, won=lambda: self.passed(number))
         await stop([listing])
 
-    async def refine(self, number: int, why: str) -> None:
-        request = self.run.request
-        await self.step(
-            "refine",
-            Refine(
-                round=number,
-                brief=request.brief,
-                strategy=request.strategy,
-                style=request.style,
-                negative_prompt=request.negative_prompt,
-                earlier=decisions.attempts(self.run),
-                changes=self.run.changes,
-                reason="" if why == decisions.FIRST_PROMPT else why,
-                seed=decisions.seed_for(self.plan.seed, number, 1),
-            ),
-        )
-
     async def list_checks(self, number: int) -> None:
         if self.run.request.strategy == "checklist" and not self.run.questions:
-            ask_model = "refiner" not in self.run.failures
-            await self.step(
-                "checks", ListChecks(round=number, brief=self.run.request.brief, ask_model=ask_model)
-            )
+            await self.step("checks", orders.list_checks(self.run, number))
 
     async def attempt(self, number: int, slot: int, listing: asyncio.Task[None]) -> None:
         if not (drawn := await self.draw(number, slot)):
             return
         await workflow.wait([listing])
-        # The critic gets the user's own words, never the refined prompt: a rewrite may drift.
-        questions = self.run.questions
-        brief = None if questions else self.run.request.brief
+        if self.under_way["critique"] and decisions.pass_is_likely(self.run):
+            with suppress(TimeoutError):  # The verdict under way will probably make this one needless.
+                await workflow.wait_condition(lambda: not self.under_way["critique"], timeout=VERDICT_SECONDS)
+            if self.passed(number):
+                return
         if not self.halted and "critic" not in self.run.failures:
-            await self.step(
-                "critique",
-                Judge(round=number, slot=slot, image=drawn.image, brief=brief, questions=questions),
-            )
+            await self.step("critique", orders.judge(self.run, drawn))
 
     async def draw(self, number: int, slot: int) -> Drawn | None:
-        request = self.run.request
         for redraw in range(BLANKS_IN_A_SLOT):
-            if self.halted or (request.max_images and self.run.images + self.drawing >= request.max_images):
+            if self.halted or self.under_way["generate"] >= self.run.images_left:
                 break
-            order = Draw(
-                round=number,
-                slot=slot,
-                prompt=self.run.prompt,
-                seed=decisions.seed_for(self.plan.seed, number, slot, redraw),
-                width=request.sides[0],
-                height=request.sides[1],
-                asked_for=[
-                    name
-                    for name in ("seed", "size", "negative_prompt")
-                    if getattr(request, name) not in (None, "")
-                ],
-            )
-            self.drawing += 1
-            try:
-                event = await self.step("generate", order, redraw)
-            finally:
-                self.drawing -= 1
+            order = orders.draw(self.run, self.plan, number, slot, redraw)
+            event = await self.step("generate", order, redraw)
             if not (isinstance(event, Problem) and event.kind == "blank"):
                 return event if isinstance(event, Drawn) else None
         return None
 
     async def step(self, name: StepName, step: Step, redraw: int = 0) -> Event:
-        event = await take_step(name, step, self.plan, redraw)
-        self.record(event)
+        self.under_way[name] += 1
+        try:
+            self.record(event := await take_step(name, step, self.plan, redraw))
+        finally:
+            self.under_way[name] -= 1
         return event
 
     def record(self, event: Event) -> None:
@@ -152,7 +120,7 @@ class ImageLoop:
     def passed(self, number: int) -> bool:
         return any(candidate.accepted for candidate in self.run.since(number))
 
-    async def race(self, tasks: list[asyncio.Task[None]], won: Callable[[], bool] = lambda: False) -> None:
+    async def race(self, tasks: list[asyncio.Task[Any]], won: Callable[[], bool] = lambda: False) -> None:
         def over() -> bool:
             return bool(self.halted) or all(task.done() for task in tasks)
 
@@ -239,7 +207,7 @@ async def open_run(raw: Any, extra: tuple[Any, ...]) -> Plan:
     return plan
 
 
-async def stop(tasks: list[asyncio.Task[None]]) -> None:
+async def stop(tasks: list[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await workflow.wait(tasks)

@@ -36,7 +36,7 @@ async def test_a_critic_reply_is_read_right_or_asked_again(serve, case):
 @cases("refiner-replies.jsonl")
 async def test_a_refiner_reply_is_read_right_or_asked_again(serve, case):
     service, wire = serve(as_completion(case))
-    event = await refine(service, Refine(brief=BRIEF, strategy="classic"))
+    event = await refine(service, Refine(brief=BRIEF))
     if case["prompt"] is None:
         assert (event.kind, len(wire.calls)) == ("unreadable", 3)
     else:

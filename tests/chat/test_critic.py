@@ -25,7 +25,9 @@ def lines_of(call):
 
 def picture_of(call):
     url = call.json["messages"][0]["content"][0]["image_url"]["url"]
-    return decode(b64decode(url.removeprefix("data:image/jpeg;base64,")), ["JPEG"])
+    picture = decode(b64decode(url.removeprefix("data:image/jpeg;base64,")))
+    assert picture.format == "JPEG"
+    return picture
 
 
 async def test_classic_judges_against_the_users_own_words(serve):

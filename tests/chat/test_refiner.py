@@ -11,7 +11,7 @@ FILLER = "soft golden light over distant hills, " * 33
 
 
 def step(prompt="a red cat", must=(), avoid=(), **rest):
-    return Refine(brief=Brief(prompt=prompt, must=must, avoid=avoid), strategy="classic", **rest)
+    return Refine(brief=Brief(prompt=prompt, must=must, avoid=avoid), **rest)
 
 
 def writes(prompt, negative=""):
@@ -62,7 +62,7 @@ async def test_the_model_sees_the_request_and_what_went_wrong_lately(serve):
     )
 
 
-@pytest.mark.parametrize(("length", "allowed"), [(5, 160), (100, 220), (4000, 300)])
+@pytest.mark.parametrize(("length", "allowed"), [(5, 140), (100, 210), (4000, 300)])
 async def test_a_longer_request_allows_a_longer_prompt(serve, length, allowed):
     service, wire = serve(writes("a cat"))
     await refine(service, step("x" * length))
