@@ -9,7 +9,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from activities.jobs import Jobs, step_key
-from imageloop import telemetry
+from imageloop import sandbox, telemetry
 from imageloop.archive import Archive
 from imageloop.callbacks import check_callback
 from imageloop.contract import SEEDS, Request, Rerun, Status
@@ -53,6 +53,9 @@ class Records:
             raise BadInput(f"rerun: the store has no ended run {rerun.id}")
         if rerun.from_round > len(source.result.rounds) + 1:
             raise BadInput(f"rerun: from_round must be from 1 to {len(source.result.rounds) + 1}")
+        toy = sandbox.NOTE in source.result.warnings
+        if toy and rerun.from_round > 1 and self.settings.profile != "sandbox":
+            raise BadInput("rerun: those rounds are the sandbox's, so with real models from_round must be 1")
         return [
             event
             for event in source.events

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities import checks, critic, drawing, refiner
 from activities.jobs import Jobs, patiently, step_key
@@ -16,11 +17,11 @@ from imageloop.archive import Archive
 from imageloop.errors import BadSettings, ImageLoopError
 from imageloop.events import Event, Problem
 from imageloop.roles import RoleName
-from imageloop.steps import Draw, Judge, ListChecks, Refine, Step
+from imageloop.sandbox import NOTE
+from imageloop.steps import ROLE_NOT_TAKEN, Draw, Judge, ListChecks, Refine, Step
 from imageloop.store import Store
 from imageloop.text import one_line
 
-SANDBOX = "This is the sandbox: a toy draws shapes and judges them. No real model was used for that."
 NOT_SHARED = (
     "this worker's store ({}) is not the one that the run began with; "
     "give all workers the same IMAGELOOP_STORE=s3://bucket/prefix, or the same IMAGELOOP_HOME"
@@ -98,10 +99,14 @@ class Steps:
         work: Callable[[Service[P]], Awaitable[Event]],
         abandon: Callable[[], Awaitable[None]] | None = None,
     ) -> Event:
+        if not service:
+            message = f"this worker doesn't take the role {role}"
+            raise ApplicationError(
+                message, type=ROLE_NOT_TAKEN, non_retryable=True, category=ApplicationErrorCategory.BENIGN
+            )
+
         async def outcome() -> Event:
             try:
-                if not service:
-                    raise BadSettings(f"this worker doesn't take the role {role}")
                 if step.store_id != self.store_id:
                     raise BadSettings(NOT_SHARED.format(self.archive.store.location))
                 event = await work(service)
@@ -110,7 +115,7 @@ class Steps:
                 event = Problem(
                     role=role, kind="refused" if refused else "failed", message=one_line(str(error), 600)
                 )
-            warnings = [SANDBOX, *event.warnings] if service and service.role.sandbox else event.warnings
+            warnings = [NOTE, *event.warnings] if service.role.sandbox else event.warnings
             return event.model_copy(update={"round": step.round, "slot": step.slot, "warnings": warnings})
 
         return await self.jobs.perform(outcome, abandon)

@@ -5,13 +5,11 @@ import uuid
 
 import httpx
 from temporalio.client import Client as Temporal
-from temporalio.worker import Replayer
 
 from bench.rig import Figure, command, machine, medians
+from commands.replaying import replay_history
 from imageloop.client import Client
-from imageloop.connection import converter
 from imageloop.settings import load_settings
-from worker import WORKFLOWS
 
 PROMPT, NEVER = "two purple squares and a green triangle on the left", "a square"
 
@@ -35,9 +33,7 @@ async def features(host, web, client, temporal, size):
         await client.result(await client.submit(await client.rerun_request(run.id, size)))
 
     async def replay():
-        await Replayer(workflows=WORKFLOWS, data_converter=converter()).replay_workflow(
-            await handle.fetch_history()
-        )
+        await replay_history(await handle.fetch_history())
 
     def execute(fields):
         return temporal.execute_workflow("ImageLoop", fields, id=str(uuid.uuid4()), task_queue="imageloop")
@@ -65,7 +61,7 @@ async def features(host, web, client, temporal, size):
         "report, CLI": lambda: command(host, "report", run.id),
         "report, HTTP": lambda: web.get(f"/runs/{run.id}"),
         "replay, CLI": lambda: command(host, "replay", run.id),
-        "replay, Temporal": replay,
+        "replay, Python": replay,
         "rerun, CLI": lambda: command(host, "rerun", run.id, "--from-round", size),
         "rerun, Python": rerun,
         "rerun, HTTP": lambda: web.post("/v1/runs?wait=100", json=again),

@@ -1,6 +1,7 @@
 """A batch's folder: the pictures, a table of results and a contact sheet."""
 
 import csv
+import hashlib
 import io
 import re
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 from commands.batch_rows import Job
 from commands.delivery import file_name
 from imageloop.client import Client
-from imageloop.contract import Status, Summary
+from imageloop.contract import Image, Status, Summary
 from imageloop.files import write_file
 from imageloop.pages.reports import SHEET_SIDE, Tile, contact_sheet, embedded
 from imageloop.text import one_line
@@ -35,6 +36,13 @@ class Outcome:
     job: Job
     tile: Tile
     warnings: str
+    spoiled: bool
+
+
+def spoiled(result: Status) -> bool:
+    """It ended with no picture, or because a service failed."""
+    cut_short = result.stop_reason in ("generator_failed", "critic_failed")
+    return result.state != "running" and (cut_short or not result.best)
 
 
 class Folder:
@@ -42,15 +50,24 @@ class Folder:
         self.client, self.path = client, path
 
     async def keep(self, job: Job, result: Status) -> Outcome:
-        file = thumbnail = ""
-        problem = result.error or ""
+        file = thumbnail = problem = ""
         if best := result.best:
             thumbnail = await embedded(self.client, best.image, SHEET_SIDE)
             problem = "" if result.accepted else best.feedback
             if result.state != "running":
-                file = ("" if result.accepted else f"{UNACCEPTED}/") + file_name(job.id, best.image)
+                file = _place(job, result, best.image)
                 await self.client.save(result, self.path / file)
-        return Outcome(job, Tile(Summary.of(result), thumbnail, file, problem), " ".join(result.warnings))
+        if spoiled(result):
+            problem = result.error or " ".join(result.warnings[-2:]) or "no picture was drawn"
+        tile = Tile(Summary.of(result), thumbnail, file, problem)
+        return Outcome(job, tile, " ".join(result.warnings), spoiled(result))
+
+    def withdraw(self, job: Job, result: Status) -> None:
+        """Remove the copy of an earlier try's picture, unless someone has changed it."""
+        if result.best:
+            copy = self.path / _place(job, result, result.best.image)
+            if copy.exists() and hashlib.sha256(copy.read_bytes()).hexdigest() == result.best.image.sha256:
+                copy.unlink()
 
     def finish(self, title: str, outcomes: list[Outcome]) -> Path:
         keys = list(dict.fromkeys(key for outcome in outcomes for key in outcome.job.request.metadata))
@@ -70,6 +87,10 @@ class Folder:
         sheet = contact_sheet(title, [outcome.tile for outcome in outcomes])
         write_file(self.path / "contact-sheet.html", sheet.encode(errors="replace"))
         return self.path / "results.csv"
+
+
+def _place(job: Job, result: Status, image: Image) -> str:
+    return ("" if result.accepted else f"{UNACCEPTED}/") + file_name(job.id, image)
 
 
 def inert(cell: object) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -109,6 +110,10 @@ def _request(row: Row, extras: dict[str, str], defaults: dict[str, Any]) -> Requ
 
 def _value(field: str, cell: Any) -> Any:
     """A cell as people type it."""
+    if isinstance(cell, str) and field != "metadata":
+        cell = unicodedata.normalize("NFC", cell).replace(
+            "\xa0", " "
+        )  # Or a row that looks alike is paid again.
     if field in ("must", "avoid"):
         return [item.strip() for item in cell.split("|") if item.strip()] if isinstance(cell, str) else cell
     if isinstance(cell, bool) and field != "review":

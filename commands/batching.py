@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from commands.batch_output import Folder, Outcome
+from commands.batch_output import Folder, Outcome, spoiled
 from commands.batch_rows import Job
 from commands.delivery import check_writable, print_json
-from commands.hosting import Stopped, await_webhooks, own_worker
+from commands.hosting import Stopped, await_webhooks, is_stale_toy, own_worker
 from commands.progress import awaits_review
 from commands.shell import ACCEPTED, FAILED, INTERRUPTED, NOT_ACCEPTED, TERMINATED, say
 from imageloop.client import Client
 from imageloop.contract import Status
 from imageloop.errors import ImageLoopError
-from imageloop.phrases import standing
+from imageloop.phrases import counted, standing
 
 
 async def run_batch(
@@ -48,7 +48,9 @@ async def run_batch(
             await client.cluster()
             with _progress(len(jobs)) as advance:
                 await asyncio.gather(*(work(advance) for _ in range(parallel)))
-            await await_webhooks(client, [job.id for job in jobs if job.request.callback_url])
+            await await_webhooks(
+                client, [each.tile.run.id for each in outcomes.values() if each.job.request.callback_url]
+            )
     except (asyncio.CancelledError, Stopped) as stop:
         say(f"Stopped after {len(outcomes)} of {len(jobs)} rows. The same command again goes on from here.")
         return TERMINATED if isinstance(stop, Stopped) else INTERRUPTED
@@ -64,20 +66,32 @@ async def run_batch(
         say("Review them on the pages of `imageloop serve`; then this command again collects the pictures.")
     if not as_json:
         print(table)
-    return FAILED if counts["failed"] else ACCEPTED if all(run.accepted for run in runs) else NOT_ACCEPTED
+    if missing := sum(outcome.spoiled for outcome in ordered):
+        say(f"{counted(missing, 'row')} came to nothing. The same command again tries those anew.")
+        return FAILED
+    return ACCEPTED if all(run.accepted for run in runs) else NOT_ACCEPTED
 
 
 async def _do(client: Client, batch: str, job: Job, folder: Folder) -> tuple[Status, Outcome]:
+    request, run_id, tries = job.request, job.id, 1
     try:
-        await client.submit(job.request, id=job.id, batch=batch)
-        result = await (_until_review(client, job.id) if job.request.review else client.ending(job.id))
+        # A finished run is never overwritten, so a row that came to nothing gets a new one.
+        while (earlier := await client.manifest(run_id)) and _is_missing(client, earlier.result):
+            folder.withdraw(job, earlier.result)
+            tries += 1
+            run_id = f"{job.id}~{tries}"
+        await client.submit(request, id=run_id, batch=batch)
+        result = await (_until_review(client, run_id) if request.review else client.ending(run_id))
         return result, await folder.keep(job, result)
     except ImageLoopError as error:  # One failed row stops no other.
-        request = job.request
         result = Status(
-            id=job.id, prompt=request.prompt, metadata=request.metadata, state="failed", error=str(error)
+            id=run_id, prompt=request.prompt, metadata=request.metadata, state="failed", error=str(error)
         )
         return result, await folder.keep(job, result)
+
+
+def _is_missing(client: Client, result: Status) -> bool:
+    return spoiled(result) or is_stale_toy(client, result)
 
 
 async def _until_review(client: Client, run_id: str) -> Status:
@@ -107,8 +121,8 @@ def _progress(total: int) -> Iterator[Callable[[Outcome], None]]:
         def advance(outcome: Outcome) -> None:
             bar.advance(task)
             run = outcome.tile.run
-            if not live or run.state == "failed":
-                problem = f": {outcome.tile.problem}" if run.state == "failed" else ""
+            if not live or outcome.spoiled:
+                problem = f": {outcome.tile.problem}" if outcome.spoiled else ""
                 say(f"{bar.tasks[0].completed:.0f}/{total} row {outcome.job.row}: {standing(run)}{problem}")
 
         yield advance

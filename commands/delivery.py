@@ -56,7 +56,7 @@ async def deliver(client: Client, result: Status, out: Path | None, as_json: boo
         say(f"{standing(result)} ({totals(result)}).{best}")
     if as_json:
         print_json(result.model_dump(mode="json") | {"file": path and str(path.absolute())})
-    elif path:
+    elif path and path.is_file() and not path.is_relative_to("/dev"):
         click.echo(path.absolute())
     return exit_status(result)
 

@@ -5,17 +5,21 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 
 from commands.shell import say
+from imageloop import sandbox
 from imageloop.client import Client
 from imageloop.connection import uses_cluster
 from imageloop.contract import TASK_QUEUE, Status
 from imageloop.embedded.leases import is_held
 from imageloop.errors import Unavailable
+from imageloop.phrases import counted
 from imageloop.roles import ROLES
-from imageloop.settings import IN_PROCESS
+from imageloop.settings import IN_PROCESS, Settings
 
 WEBHOOK_SECONDS = 3
+UNDELIVERED = "A webhook is not delivered yet. `imageloop serve` with the same settings will keep trying."
 
 
 class Stopped(Exception):
@@ -60,6 +64,8 @@ async def own_worker(client: Client, queues: list[str] | None = None) -> AsyncIt
             watcher.add_done_callback(lambda _: watcher.cancelled() or owner.cancel())
             try:
                 yield
+                if others := sum(not job.unwanted for job in jobs.running.values()):
+                    say(f"Waiting for {counted(others, 'call')} of other open runs to finish.")
             except asyncio.CancelledError:
                 if terminated.is_set():
                     owner.uncancel()
@@ -71,9 +77,21 @@ async def own_worker(client: Client, queues: list[str] | None = None) -> AsyncIt
                 watcher.cancel()
 
 
+def served_with(settings: Settings) -> Path:
+    """Names the providers of the last lasting worker, whose runs `resume` must not finish with others."""
+    return settings.home / "embedded" / "served-with"
+
+
 def is_served(client: Client) -> bool:
     """Whether a lasting worker goes on with this client's runs."""
     return uses_cluster() or is_held(client.settings.home, f"serves-{client.queue}")
+
+
+def is_stale_toy(client: Client, result: Status) -> bool:
+    """Whether a result came from a trial on the sandbox, while this command has real models."""
+    if sandbox.NOTE not in result.warnings or uses_cluster():
+        return False
+    return not any(client.settings.role(name).sandbox for name in ROLES)
 
 
 def hand_over(client: Client) -> None:
@@ -106,7 +124,7 @@ async def await_webhooks(client: Client, run_ids: list[str]) -> None:
                     execution = (await temporal.get_workflow_handle(run_id).describe()).run_id
                     await temporal.get_workflow_handle(webhook_id(execution)).result()
     except TimeoutError:
-        say("A webhook is not delivered yet. `imageloop serve` with the same settings will keep trying.")
+        say(UNDELIVERED)
 
 
 async def settled(client: Client, run_id: str) -> Status:
@@ -120,6 +138,8 @@ async def settled(client: Client, run_id: str) -> Status:
         if await client.events_so_far(run_id):  # A run that hasn't opened yet needs its providers' settings.
             async with working(cluster.temporal, client.settings, Duties([queue], roles=())):
                 await _until_acted(client, run_id)
+            if (ended := await client.manifest(run_id)) and ended.request.callback_url:
+                say(UNDELIVERED)
     elif not status.waiting_for_worker:
         await _until_acted(client, run_id)
     return await client.status(run_id)

@@ -11,7 +11,6 @@ from imageloop.errors import BadInput
 from imageloop.text import one_line
 
 if TYPE_CHECKING:
-    from imageloop.client import Client
     from imageloop.contract import Status
 
 
@@ -35,12 +34,16 @@ async def status(run_id: str, as_json: bool) -> None:
 async def result(run_id: str, out: Path | None, as_json: bool) -> int:
     """Wait for a run's picture and save it."""
     from commands.delivery import deliver
+    from commands.progress import follow
     from imageloop.client import Client
 
     async with Client() as client:
-        if await _stranded(client, run_id, as_json):
+        stands = await client.status(run_id)
+        if _stranded(stands, as_json):
             return FAILED
-        return await deliver(client, await client.ending(run_id), out, as_json)
+        return await deliver(
+            client, await follow(client, run_id) if stands.state == "running" else stands, out, as_json
+        )
 
 
 @click.command()
@@ -54,7 +57,7 @@ async def watch(run_id: str, as_json: bool) -> int:
     from imageloop.client import Client
 
     async with Client() as client:
-        if await _stranded(client, run_id, as_json):
+        if _stranded(await client.status(run_id), as_json):
             return FAILED
         ending = await follow(client, run_id)
     _show(ending, as_json, rounds=False)
@@ -136,9 +139,9 @@ async def review(run_id: str, approve: bool, pick: str | None, change: str | Non
         _show(await settled(client, run_id), as_json, rounds=False)
 
 
-async def _stranded(client: "Client", run_id: str, as_json: bool) -> bool:
+def _stranded(stands: "Status", as_json: bool) -> bool:
     """Whether waiting would be in vain; if so, this says what there is."""
-    if (stands := await client.status(run_id)).waiting_for_worker:
+    if stands.waiting_for_worker:
         _show(stands, as_json)
     return stands.waiting_for_worker
 

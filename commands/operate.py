@@ -91,10 +91,12 @@ async def ui() -> None:
 async def _lasting_worker(client: "Client", chosen: tuple[str, ...]) -> AsyncIterator[None]:
     import asyncio
 
+    from commands.hosting import served_with
     from imageloop.callbacks import signing_key
     from imageloop.connection import uses_cluster
     from imageloop.contract import TASK_QUEUE
     from imageloop.errors import BadSettings
+    from imageloop.files import write_file
     from imageloop.roles import ROLES
     from imageloop.telemetry import log, log_to_stderr
     from worker import Duties, working
@@ -112,6 +114,8 @@ async def _lasting_worker(client: "Client", chosen: tuple[str, ...]) -> AsyncIte
 
     log_to_stderr(settings.secrets)
     temporal = (await client.cluster()).temporal
+    if temporal.embedded:
+        write_file(served_with(settings), queues[-1].encode())
     duties = Duties(queues, roles, loop="loop" in chosen or not chosen, lasting=True)
     async with working(temporal, settings, duties) as jobs:
         fields = {"temporal": temporal.address, "temporal_ui": temporal.ui_url, "roles": roles}

@@ -5,7 +5,7 @@ from pathlib import Path
 from shlex import quote
 
 from commands.delivery import deliver
-from commands.hosting import Stopped, await_webhooks, own_worker
+from commands.hosting import Stopped, await_webhooks, own_worker, served_with
 from commands.progress import follow
 from commands.shell import FAILED, INTERRUPTED, TERMINATED, say
 from imageloop.client import Client
@@ -22,8 +22,10 @@ async def finish_open_runs(client: Client, out: Path | None, as_json: bool) -> i
         LISTING_LAG_SECONDS
     )  # A run from just before a crash is listed only after the restart.
     queues = await cluster.open_runs()
-    served = is_held(client.settings.home, f"serves-{TASK_QUEUE}")
-    ours = [run_id for run_id, queue in queues.items() if queue in (own_queue, TASK_QUEUE)]
+    served, last = is_held(client.settings.home, f"serves-{TASK_QUEUE}"), served_with(client.settings)
+    takes_service_runs = served or not last.exists() or last.read_text() == own_queue
+    taken = {own_queue, TASK_QUEUE} if takes_service_runs else {own_queue}
+    ours = [run_id for run_id, queue in queues.items() if queue in taken]
     for run_id in queues.keys() - set(ours):
         say(f"Left open: {Conflict.other_providers(run_id)}")
     if not queues:

@@ -7,14 +7,14 @@ from shlex import quote
 import click
 
 from commands.delivery import check_writable, deliver, print_json
-from commands.hosting import Stopped, await_webhooks, hand_over, is_served, own_worker
+from commands.hosting import Stopped, await_webhooks, hand_over, is_served, is_stale_toy, own_worker
 from commands.progress import follow
 from commands.shell import INTERRUPTED, TERMINATED, say
 from imageloop.callbacks import check_callback
 from imageloop.client import Client, new_id
 from imageloop.connection import uses_cluster
 from imageloop.contract import Named, Request, parse
-from imageloop.errors import BadInput
+from imageloop.errors import BadInput, Conflict
 
 
 async def see_through(
@@ -31,7 +31,9 @@ async def see_through(
         print_json({"id": run_id}) if as_json else click.echo(run_id)
         return 0
 
-    if await client.manifest(run_id):
+    if finished := await client.manifest(run_id):
+        if is_stale_toy(client, finished.result):
+            raise Conflict(f"id: run {run_id} was drawn by the sandbox; choose a new id for real models")
         await client.submit(request, id=run_id)
         say(f"Run {run_id} has finished before; nothing is drawn again.")
         return await deliver(client, await client.ending(run_id), out, as_json)

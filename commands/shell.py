@@ -1,6 +1,7 @@
 """What every command shares. Heavy imports wait until a command runs, so that `--help` is quick."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Callable, Coroutine
@@ -29,6 +30,8 @@ def main(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..
     def run(**arguments: Any) -> None:
         import asyncio
 
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows can't carry every prompt.
         gc.set_threshold(50_000)  # Imports make many objects and no garbage.
         try:
             sys.exit(asyncio.run(command(**arguments)))
@@ -48,6 +51,15 @@ def _choose_profile(_context: click.Context, _option: click.Parameter, profile: 
         os.environ["IMAGELOOP_PROFILE"] = profile
 
 
+def _file_or_folder(_context: click.Context, _option: click.Parameter, out: str | None) -> Path | None:
+    if out and out.endswith(("/", os.sep)):
+        try:
+            os.makedirs(out, exist_ok=True)
+        except OSError as error:
+            raise click.BadParameter(str(error.strerror)) from None
+    return Path(out) if out else None
+
+
 profile_option = click.option(
     "--profile",
     type=click.Choice(["ovh", "local", "sandbox"]),
@@ -56,5 +68,5 @@ profile_option = click.option(
     help="Where the models run; the same as IMAGELOOP_PROFILE.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-out_option = click.option("--out", type=click.Path(path_type=Path), help="Where to put the picture.")
+out_option = click.option("--out", type=click.Path(), callback=_file_or_folder, help="A file, or a folder/.")
 id_argument = click.argument("run_id", metavar="ID")

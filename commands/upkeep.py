@@ -8,7 +8,7 @@ from commands.shell import FAILED, json_option, main, profile_option, say
 from imageloop.errors import BadInput
 from imageloop.text import one_line
 
-SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400}
+SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400}
 
 
 @click.command()
@@ -44,8 +44,8 @@ async def prune(older_than: str, dry_run: bool) -> None:
     from imageloop.phrases import counted
     from imageloop.pruning import find_old
 
-    if not (age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw]?)", older_than)):
-        raise BadInput("--older-than: give an age such as 30d, 12h or 2w")
+    if not (age := re.fullmatch(r"([0-9]{1,9}) ?(min|[shdw]?)", older_than)):
+        raise BadInput("--older-than: give an age such as 30d, 12h, 2w or 90min")
     async with Client() as client:
         if not await client.shares_store():
             raise BadInput(

@@ -119,7 +119,7 @@ class Cluster:
         """By signal, which needs no worker, after the checks that the workflow will make."""
         reader = await self.read(run_id)
         run = reader.run()
-        if not run:
+        if not run or reader.unread:
             raise Conflict(f"run {run_id} is not waiting for a review")
         check_review(run, review)
         with self.reported(run_id):

@@ -133,7 +133,7 @@ def runtime() -> "Runtime":
         filter=runtime.TelemetryFilter(core_level="WARN", other_level="ERROR"),
         forwarding=runtime.LogForwardingConfig(logger=logger),
     )
-    return runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs), worker_heartbeat_interval=None)
+    return runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs))
 
 
 @cache

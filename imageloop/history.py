@@ -29,8 +29,6 @@ class Reader:
     def read(self, record: HistoryEvent) -> list[Event]:
         events = list(self._translate(record))
         self.events += events
-        if any(event.type in ("reviewed", "ended") for event in events):
-            self.unread = False
         return events
 
     def run(self) -> Run | None:
@@ -59,6 +57,8 @@ class Reader:
                 raise NotFound.run(self.id)
             case "workflow_execution_signaled" | "workflow_execution_cancel_requested":
                 self.unread = True
+            case "workflow_task_completed":
+                self.unread = False
             case "workflow_execution_started":
                 self._started, self.request = record, request_in(record)
             case "activity_task_cancel_requested":

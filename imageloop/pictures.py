@@ -91,8 +91,10 @@ def shrink(data: bytes, side: int) -> Pillow.Image:
 
 def converted(data: bytes, media_type: str, extension: str) -> bytes:
     """The bytes as they are, unless a file with this extension would be of another type."""
-    wanted = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}.get(extension.lower())
-    if not wanted or media_type == f"image/{wanted.lower()}":
+    if extension == f".{EXTENSIONS[media_type]}":
+        return data
+    wanted = Pillow.registered_extensions().get(extension.lower())
+    if wanted not in PHOTO_FORMATS or media_type == f"image/{wanted}".lower():
         return data
     buffer = io.BytesIO()
     as_seen(decode(data)).save(buffer, wanted, quality=95)

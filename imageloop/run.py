@@ -72,6 +72,8 @@ class Run:
         before, self.request = self.request, event.request
         if any(getattr(before, name) != getattr(self.request, name) for name in WHAT_IS_WANTED):
             self._aim(from_round=event.round)
+        if self.request.refine == "never" != before.refine:
+            self.prompt = own_words(self.request)
         for judged in self._judgements:  # The threshold may be another.
             self._grade(judged)
         self.started = event
@@ -158,6 +160,9 @@ class Run:
             return
         self.review = None
         self.failures.clear()
+        if self.changes and self.played in self.refusals and self.best:  # The last changes were refused.
+            self.changes.pop()
+            self.prompt = Prompt(prompt=self.best.prompt, negative_prompt=self.best.negative_prompt)
         self.changes.append(review.changes)
         self.wanted_from = event.round + 1
         # Stands unless the refiner writes a better one.

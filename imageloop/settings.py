@@ -99,9 +99,9 @@ class Settings(BaseSettings):
     @property
     def own_queue(self) -> str:
         """A queue named after the providers, so that commands with different ones never trade work."""
-        # Limits are left out: after a crash, one may well raise a timeout before resuming.
-        limits = {"timeout", "attempts", "rate_per_minute", "concurrency", "aliases"}
-        roles = [(role.model_dump_json(exclude=limits), role.key) for role in map(self.role, ROLES)]
+        # After a crash, one may well raise a timeout or renew a key before resuming.
+        same_provider = {"api_key", "timeout", "attempts", "rate_per_minute", "concurrency", "aliases"}
+        roles = [self.role(name).model_dump_json(exclude=same_provider) for name in ROLES]
         return f"{TASK_QUEUE}-{hashlib.sha256(repr((self.store, roles)).encode()).hexdigest()[:10]}"
 
     @property

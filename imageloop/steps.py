@@ -3,6 +3,8 @@
 from imageloop.contract import Brief, Image, Model, Prompt, Request, Status
 from imageloop.events import Event
 
+ROLE_NOT_TAKEN = "RoleNotTaken"
+
 
 class Plan(Model):
     """What the workflow needs of the worker's settings, recorded once so that a replay sees the same."""

@@ -33,6 +33,7 @@ def jobs_from(name, data, profile="sandbox", **defaults):
     ("name", "data"),
     [
         ("clean.csv", CLEAN),
+        ("pasted.csv", CLEAN.replace("é c", "e\u0301\xa0c")),
         (
             "excel.csv",
             "Ideas\r\n\r\nID;Prompt;Max Rounds;Threshold;Must;sku\r\n;;;;;\r\n"
@@ -46,7 +47,7 @@ def jobs_from(name, data, profile="sandbox", **defaults):
             ),
         ),
     ],
-    ids=["clean", "excel", "utf-16", "jsonl"],
+    ids=["clean", "pasted", "excel", "utf-16", "jsonl"],
 )
 def test_a_file_as_people_save_it_gives_the_same_requests(name, data):
     assert [(job.id, job.request) for job in jobs_from(name, data)] == [("a", WANTED)]
@@ -189,3 +190,18 @@ def test_a_batch_that_is_killed_half_way_ends_with_every_row_done_once(tmp_path)
     assert results[: len(done)] == done
     assert [json.loads(line)["state"] for line in results] == ["completed"] * rows
     assert len(list((tmp_path / "out").rglob("*.png"))) == len(list(tmp_path.glob("home/runs/*/*"))) == rows
+
+
+def test_rows_from_the_sandbox_or_a_broken_critic_are_drawn_anew_and_then_kept(machine, models):
+    (machine.folder / "ideas.csv").write_text("id,prompt\nmug,a circle\n")
+    command = ("batch", "ideas.csv", "--out", "out", "--json", "--candidates", 1)
+    with Machine(machine.folder, IMAGELOOP_PROFILE="sandbox") as trial:
+        assert trial.run(*command).json["id"] == "mug"
+    assert "drawn by the sandbox" in machine.run("run", "a circle", "--candidates", 1, "--id", "mug").err
+    assert "the sandbox's" in machine.run("rerun", "mug").err
+
+    models.script("critique", Answer("no", 401), models.usual)
+    broken = machine.run(*command)
+    assert broken.returncode == 1 and "IMAGELOOP_CRITIC__API_KEY" in broken.err
+    assert [machine.run(*command).json["id"] for _ in range(2)] == ["mug~3"] * 2
+    assert list((machine.folder / "out").rglob("*.png")) == [machine.folder / "out" / "mug.png"]

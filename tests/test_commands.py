@@ -39,6 +39,9 @@ def test_a_run_from_start_to_prune(machine, models):
     assert machine.run("status", "../cat", "--json").json["metadata"] == {"sku": "7"}
     assert machine.run("result", "../cat", "--out", "in/a.jpg").returncode == 0
     assert Image.open(machine.folder / "in" / "a.jpg").format == "JPEG"
+    assert machine.run("result", "../cat", "--out", "new/").out.startswith(
+        str(machine.folder / "new" / "cat-")
+    )
     assert "2.1 scored 0.90" in machine.run("watch", "../cat").err
     replay = machine.run("replay", "../cat", "--export", "history.json")
     assert replay.returncode == 0 and "1.1 scored 0.40" in replay.out
@@ -82,6 +85,7 @@ def test_an_unaccepted_picture_is_delivered_with_status_3_and_outlives_temporal(
         (["run", "a", "--detach"], {}, 1, "imageloop serve"),
         (["run", "a"], {"TEMPORAL_ADDRESS": f"127.0.0.1:{free_port()}"}, 1, "TEMPORAL_ADDRESS"),
         (["run", "a"], {"IMAGELOOP_HOME": f"{__file__}/home"}, 1, "IMAGELOOP_HOME"),
+        (["prune", "--older-than", "6m"], {}, 2, "--older-than"),
         (["status", "nothing"], {}, 1, "no run nothing"),
         (["serve", "--host", "0.0.0.0"], {}, 2, "IMAGELOOP_API_TOKEN"),
     ],
@@ -263,3 +267,21 @@ def test_help_and_the_package_import_nothing_heavy_and_the_package_stands_alone(
     modules = pkgutil.walk_packages([str(ROOT / "imageloop")], "imageloop.")
     everything = "import " + ", ".join(module.name for module in modules)
     assert not loaded(everything) & {"workflows", "activities", "commands", "worker", "starter"}
+
+
+def test_a_services_runs_are_not_resumed_on_other_providers_but_go_on_when_its_roles_are_split(
+    machine, models
+):
+    service = machine.serve()
+    httpx.post(
+        f"{service.url}/v1/runs", json={"prompt": "a cat", "id": "real", "review": True, "candidates": 1}
+    )
+    until(lambda: httpx.get(f"{service.url}/v1/runs/real").json()["review"])
+    service.terminate()
+    service.wait()
+    assert "other providers" in machine.run("resume", IMAGELOOP_CRITIC__MODEL="another").err
+
+    machine.worker("--role", "loop", "--role", "refiner", "--role", "critic")
+    machine.worker("--role", "generator")
+    machine.run("review", "real", "--change", "a hat")
+    until(lambda: models.count("critique") == 2)

@@ -52,6 +52,10 @@ async def test_with_other_words_the_kept_pictures_cannot_be_the_result(client, s
     assert (result.prompt, result.best.round, result.best.score) == ("a dog", 3, 0.3)
 
 
+async def test_a_rerun_that_never_refines_draws_the_users_own_words(client, source):
+    assert (await rerun(client, source, refine="never")).rounds[-1].candidates[0].prompt == "a cat"
+
+
 async def test_a_round_that_the_run_never_reached_is_refused(client, source):
     with pytest.raises(BadInput, match="from_round: must be from 1 to 4"):
         await client.rerun_request(source.id, 6)

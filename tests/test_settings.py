@@ -100,9 +100,9 @@ def test_every_line_of_the_example_file_works(monkeypatch):
     assert [load_settings().role(name).kind for name in ROLES] == ["openai", "comfyui", "openai"]
 
 
-def test_the_queue_follows_the_providers_but_not_their_limits(settings_from):
+def test_the_queue_follows_the_providers_but_not_their_limits_or_keys(settings_from):
     queue = settings_from().own_queue
 
     assert settings_from(IMAGELOOP_GENERATOR__TIMEOUT="900").own_queue == queue
     assert settings_from(IMAGELOOP_PROFILE="sandbox").own_queue != queue
-    assert settings_from(OVH_AI_ENDPOINTS_ACCESS_TOKEN="token").own_queue != queue
+    assert settings_from(OVH_AI_ENDPOINTS_ACCESS_TOKEN="token").own_queue == queue

@@ -53,7 +53,9 @@ class Wire:
             disable_nagle_algorithm = True
 
             def handle_call(self):
-                body = self.rfile.read(int(self.headers.get("content-length", 0)))
+                length = int(self.headers.get("content-length", 0))
+                if len(body := self.rfile.read(length)) < length:
+                    raise ConnectionError("the caller hung up")
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 call = Call(self.command, self.path, headers, body, self.connection)
                 wire.calls.append(call)

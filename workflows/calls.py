@@ -10,8 +10,9 @@ from temporalio.exceptions import ActivityError, is_cancelled_exception
 
 from imageloop.events import Event, Problem, read_event
 from imageloop.roles import RoleName
-from imageloop.steps import Draw, Plan, Step
+from imageloop.steps import ROLE_NOT_TAKEN, Plan, Step
 from imageloop.text import one_line
+from workflows.labels import step_summary
 
 StepName = Literal["refine", "checks", "generate", "critique"]
 ROLE_OF: dict[StepName, RoleName] = {
@@ -35,14 +36,13 @@ UNTIL_THE_STORE_IS_BACK = RetryPolicy(maximum_interval=timedelta(seconds=5))
 
 async def take_step(name: StepName, step: Step, plan: Plan, redraw: int = 0) -> Event:
     role = ROLE_OF[name]
-    place = f"round {step.round}" + (f" · candidate {step.slot}" if step.slot else "")
     try:
         return read_event(
             await workflow.execute_activity(
                 name,
                 step.model_copy(update={"store_id": plan.store_id}),
                 activity_id=f"{name}-{step.round}-{step.slot}-{redraw}",
-                summary=f"{place} · " + (f"draw · seed {step.seed}" if isinstance(step, Draw) else name),
+                summary=step_summary(step),
                 task_queue=plan.queues.get(role),
                 start_to_close_timeout=STEP_BACKSTOP,
                 heartbeat_timeout=HEARTBEAT,
@@ -52,6 +52,11 @@ async def take_step(name: StepName, step: Step, plan: Plan, redraw: int = 0) -> 
     except ActivityError as error:
         if is_cancelled_exception(error):
             raise asyncio.CancelledError from None
+        if (
+            getattr(error.cause, "type", None) == ROLE_NOT_TAKEN
+        ):  # The workers were split since the run began.
+            queues = {role: f"{workflow.info().task_queue}.{role}"}
+            return await take_step(name, step, plan.model_copy(update={"queues": queues}), redraw)
         message = one_line(f"the {role} failed: {error.cause}")
         return Problem(
             at=workflow.now(), round=step.round, slot=step.slot, role=role, kind="failed", message=message

@@ -12,21 +12,25 @@ FIRST_PROMPT = "the first prompt"
 
 
 def stop_reason(run: Run) -> StopReason | None:
-    # A rerun, or a reviewer's changes, ask for a new picture however good the old ones are.
-    owes_a_round = run.played < max(run.started.round, run.wanted_from)
-    if not owes_a_round and run.best and run.best.accepted:
+    owes = owes_a_round(run)
+    if not owes and run.best and run.best.accepted:
         return "accepted"
     if generator_failure(run):
         return "generator_failed"
     if "critic" in run.failures:
         return "critic_failed"
-    if not owes_a_round and (run.played >= run.request.max_rounds or (run.request.review and run.changes)):
+    if not owes and (run.played >= run.request.max_rounds or (run.request.review and run.changes)):
         return "max_rounds"
     if run.out_of_budget:
         return "budget"
-    if not owes_a_round and run.request.patience and rounds_without_progress(run) >= run.request.patience:
+    if not owes and run.request.patience and rounds_without_progress(run) >= run.request.patience:
         return "no_progress"
     return None
+
+
+def owes_a_round(run: Run) -> bool:
+    """A rerun, or a reviewer's changes, ask for a new picture however good the old ones are."""
+    return run.played < max(run.started.round, run.wanted_from)
 
 
 def ending(run: Run, reason: StopReason, at: datetime) -> Ended:
@@ -42,7 +46,7 @@ def ending(run: Run, reason: StopReason, at: datetime) -> Ended:
 
 def generator_failure(run: Run) -> str | None:
     """Why no more pictures can be had, if so. A refused prompt gets one rewrite, and is never sent again."""
-    if run.played in run.refusals and run.played >= run.started.round and not run.since(run.played):
+    if run.played in run.refusals and not owes_a_round(run) and not run.since(run.played):
         prompt, message = run.refusals[run.played]
         rewrite_to_come = can_refine(run) and run.refined_for <= run.played
         unchanged = run.prompt == prompt and not rewrite_to_come

@@ -5,10 +5,23 @@ from temporalio.common import SearchAttributeKey
 
 from imageloop.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE, Candidate, Status
 from imageloop.run import Run
-from imageloop.steps import Plan
+from imageloop.steps import Draw, Judge, Plan, Refine, Step
 from imageloop.text import markdown_text
 
-ROWS = 24
+PICTURES_SHOWN = 24
+
+
+def step_summary(step: Step) -> str:
+    match step:
+        case Draw():
+            what = f"draw · seed {step.seed}"
+        case Judge():
+            what = f"judge · picture {step.round}.{step.slot}"
+        case Refine():
+            what = "rewrite the prompt" if step.reason else "write the prompt"
+        case _:
+            what = "write the checks"
+    return f"round {step.round} · {what}"
 
 
 def batch() -> str | None:
@@ -39,19 +52,14 @@ def progressed(run: Run, plan: Plan) -> None:
     else:
         headline = f"Round {max(run.played, 1)} of {run.request.max_rounds}"
     lines = [f"**{markdown_text(run.request.prompt)}**", "", f"{headline}.", ""]
-    if candidates := run.since(1)[-ROWS:]:
-        lines += [
-            "| picture | score | verdict |",
-            "|---|---|---|",
-            *(_row(each, plan) for each in candidates),
-        ]
+    lines += [_line(candidate, plan) for candidate in run.since(1)[-PICTURES_SHOWN:]]
     workflow.set_current_details("\n".join(lines))
 
 
-def _row(candidate: Candidate, plan: Plan) -> str:
-    name, uri = f"{candidate.round}.{candidate.slot}", candidate.image.uri
+def _line(candidate: Candidate, plan: Plan) -> str:
+    name, uri = f"Picture {candidate.round}.{candidate.slot}", candidate.image.uri
     picture = f"[{name}]({plan.public_url}/v1/{uri})" if plan.public_url else f"{name} `{uri}`"
     if candidate.score is None:
-        return f"| {picture} | | not judged |"
+        return f"- {picture} · not judged"
     words = "accepted" if candidate.accepted else markdown_text(candidate.feedback, 120)
-    return f"| {picture} | {candidate.score:.2f} | {words} |"
+    return f"- {picture} · {candidate.score:.2f} · {words}"

@@ -89,7 +89,11 @@ class ImageLoop:
         await workflow.wait([listing])
         if self.under_way["critique"] and decisions.pass_is_likely(self.run):
             with suppress(TimeoutError):  # The verdict under way will probably make this one needless.
-                await workflow.wait_condition(lambda: not self.under_way["critique"], timeout=VERDICT_SECONDS)
+                await workflow.wait_condition(
+                    lambda: not self.under_way["critique"],
+                    timeout=VERDICT_SECONDS,
+                    timeout_summary="a verdict",
+                )
             if self.passed(number):
                 return
         if not self.halted and "critic" not in self.run.failures:
@@ -128,7 +132,9 @@ class ImageLoop:
         if not over() and self.run.request.seed is not None:
             # Whoever sets a seed wants the same run again, so a few milliseconds must not pick the winner.
             with suppress(TimeoutError):
-                await workflow.wait_condition(over, timeout=PHOTO_FINISH_SECONDS)
+                await workflow.wait_condition(
+                    over, timeout=PHOTO_FINISH_SECONDS, timeout_summary="the others"
+                )
         await stop(tasks)
 
     async def watch_the_clock(self) -> None:

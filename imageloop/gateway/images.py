@@ -53,6 +53,7 @@ class Pictures(BaseModel):
     created: int
     accepted: bool
     data: list[Picture]
+    errors: list[str]
 
 
 @router.post("/images/generations")
@@ -87,8 +88,13 @@ async def generate_images(
         return Picture(b64_json=encoded, url=url, run_id=result.id, **outcome, **best)
 
     results = await _results(client, run_ids, http, keep=bool(idempotency_key))
-    data = [await picture(result) for result in results]
-    return Pictures(created=int(time.time()), accepted=all(each.accepted for each in data), data=data)
+    data = [await picture(result) for result in results if result.best]
+    errors = [each.error or f"no picture was drawn ({each.stop_reason})" for each in results if not each.best]
+    if not data:
+        raise RunFailed(errors[0])
+    return Pictures(
+        created=int(time.time()), accepted=all(each.accepted for each in results), data=data, errors=errors
+    )
 
 
 def _requests(asked: Generation) -> list[Request]:
@@ -104,7 +110,7 @@ def _requests(asked: Generation) -> list[Request]:
 
 
 async def _results(client: Client, run_ids: list[str], http: HttpRequest, *, keep: bool) -> list[Status]:
-    """Those that have a picture. Runs that nobody can collect any more are cancelled."""
+    """Runs that nobody can collect any more are cancelled."""
     endings = asyncio.gather(*map(client.ending, run_ids))
     hung_up = asyncio.ensure_future(http.receive())
     await asyncio.wait([endings, hung_up], timeout=WAIT_SECONDS, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
@@ -114,7 +120,4 @@ async def _results(client: Client, run_ids: list[str], http: HttpRequest, *, kee
             with suppress(ImageLoopError):
                 await client.cancel(run_id)
         raise RunFailed(f"no result within {WAIT_SECONDS} s; is a worker running?")
-    results = endings.result()
-    if not any(result.best for result in results):
-        raise RunFailed(results[0].error or f"no picture was drawn ({results[0].stop_reason})")
-    return [result for result in results if result.best]
+    return endings.result()
