@@ -10,7 +10,8 @@ from pathlib import Path
 from commands.batch_output import Folder, Outcome, spoiled
 from commands.batch_rows import Job
 from commands.delivery import check_writable, print_json
-from commands.hosting import Stopped, await_webhooks, is_stale_toy, own_worker
+from commands.hosting import Stopped, await_webhooks, own_worker
+from commands.matching import is_stale_toy
 from commands.progress import awaits_review
 from commands.shell import ACCEPTED, FAILED, INTERRUPTED, NOT_ACCEPTED, TERMINATED, say
 from imageloop.client import Client

@@ -97,7 +97,7 @@ async def list_runs(limit: int, after: str | None, as_json: bool) -> None:
 @main
 async def cancel(run_id: str, as_json: bool) -> None:
     """Stop a run. What it has made stays readable."""
-    from commands.hosting import settled
+    from commands.settling import settled
     from imageloop.client import Client
 
     async with Client() as client:
@@ -116,7 +116,7 @@ async def cancel(run_id: str, as_json: bool) -> None:
 @main
 async def review(run_id: str, approve: bool, pick: str | None, change: str | None, as_json: bool) -> None:
     """Answer a run that waits for review. With no answer, show its pictures."""
-    from commands.hosting import settled
+    from commands.settling import settled
     from imageloop.client import Client
     from imageloop.contract import Review, parse
 

@@ -1,16 +1,11 @@
 """Commands that last: worker, serve and ui."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+import sys
 
 import click
 
 from commands.shell import main, profile_option, say
 from imageloop.errors import Unavailable
-
-if TYPE_CHECKING:
-    from imageloop.client import Client
 
 role_option = click.option(
     "--role",
@@ -31,12 +26,13 @@ role_option = click.option(
 async def worker(roles: tuple[str, ...], metrics: str | None) -> None:
     """Work on runs until stopped."""
     from commands.hosting import on_sigterm
+    from commands.lasting import lasting_worker
     from imageloop.client import Client
 
     if metrics:
         _serve_metrics(metrics)
     with on_sigterm() as terminated:
-        async with Client() as client, _lasting_worker(client, roles):
+        async with Client() as client, lasting_worker(client, roles):
             await terminated.wait()
 
 
@@ -53,6 +49,7 @@ async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, m
     from contextlib import nullcontext
 
     from commands.hosting import on_sigterm
+    from commands.lasting import lasting_worker
     from imageloop.client import Client
     from imageloop.contract import TASK_QUEUE
     from imageloop.gateway.server import Gateway
@@ -64,8 +61,10 @@ async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, m
             gateway = Gateway(client, host, port, make_token=make_token)
             # So that webhooks and Temporal's UI can link to pictures.
             client.settings.public_url = client.settings.public_url or gateway.url
-            async with nullcontext() if no_worker else _lasting_worker(client, roles):
+            async with nullcontext() if no_worker else lasting_worker(client, roles):
                 client.queue = None if no_worker else TASK_QUEUE
+                if sys.stderr.isatty():
+                    say(f"Open {gateway.url} in a browser. Ctrl-C stops the service.")
                 await gateway.serve(until=terminated)
 
 
@@ -85,47 +84,6 @@ async def ui() -> None:
             if temporal.embedded:
                 say(f"Open until Ctrl-C. Temporal clients connect to {temporal.address}.")
                 await terminated.wait()
-
-
-@asynccontextmanager
-async def _lasting_worker(client: "Client", chosen: tuple[str, ...]) -> AsyncIterator[None]:
-    import asyncio
-
-    from commands.hosting import served_with
-    from imageloop.callbacks import signing_key
-    from imageloop.connection import uses_cluster
-    from imageloop.contract import TASK_QUEUE
-    from imageloop.errors import BadSettings
-    from imageloop.files import write_file
-    from imageloop.roles import ROLES
-    from imageloop.telemetry import log, log_to_stderr
-    from worker import Duties, working
-
-    settings = client.settings
-    roles = [name for name in ROLES if name in chosen or not chosen]
-    for name in roles:
-        settings.role(name)
-    if settings.webhook_hosts:
-        signing_key(settings)
-    queues = [TASK_QUEUE]
-    if not uses_cluster():
-        with suppress(BadSettings):  # A worker of one role needn't know the others.
-            queues.append(settings.own_queue)
-
-    log_to_stderr(settings.secrets)
-    temporal = (await client.cluster()).temporal
-    if temporal.embedded:
-        write_file(served_with(settings), queues[-1].encode())
-    duties = Duties(queues, roles, loop="loop" in chosen or not chosen, lasting=True)
-    async with working(temporal, settings, duties) as jobs:
-        fields = {"temporal": temporal.address, "temporal_ui": temporal.ui_url, "roles": roles}
-        log.info("worker ready", extra={"fields": fields})
-        try:
-            yield
-        except asyncio.CancelledError:  # Ctrl-C
-            jobs.interrupt()
-            raise
-        log.info("stopping, once the calls in flight have finished")
 
 
 def _serve_metrics(address: str) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 from shlex import quote
 
 from commands.delivery import deliver
-from commands.hosting import Stopped, await_webhooks, own_worker, served_with
+from commands.hosting import Stopped, await_webhooks, own_worker
+from commands.matching import served_with
 from commands.progress import follow
 from commands.shell import FAILED, INTERRUPTED, TERMINATED, say
 from imageloop.client import Client

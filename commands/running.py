@@ -7,7 +7,8 @@ from shlex import quote
 import click
 
 from commands.delivery import check_writable, deliver, print_json
-from commands.hosting import Stopped, await_webhooks, hand_over, is_served, is_stale_toy, own_worker
+from commands.hosting import Stopped, await_webhooks, own_worker
+from commands.matching import hand_over, is_served, is_stale_toy
 from commands.progress import follow
 from commands.shell import INTERRUPTED, TERMINATED, say
 from imageloop.callbacks import check_callback
