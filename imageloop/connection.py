@@ -70,16 +70,25 @@ async def connect(settings: Settings) -> AsyncIterator[Temporal]:
                 f"{settings.home} can't be used ({error.strerror}); check IMAGELOOP_HOME"
             ) from None
         address = f"127.0.0.1:{record.port}"
-        client = await _client({"target_host": address})
-        await set_up(client)
         supervisor = asyncio.create_task(_supervise(server))
         try:
+            client = await _once_ready(address)
+            await set_up(client)
             yield Temporal(client, address, f"http://127.0.0.1:{record.ui_port}", embedded=True)
         finally:
             supervisor.cancel()
     finally:
         await asyncio.wait([starting])
         await asyncio.to_thread(stack.close)
+
+
+async def _once_ready(address: str) -> "Client":
+    """The server listens a moment before it answers."""
+    for _ in range(100):
+        with suppress(Unavailable):
+            return await _client({"target_host": address})
+        await asyncio.sleep(0.1)
+    raise Unavailable(f"the embedded Temporal server at {address} doesn't answer")
 
 
 async def _supervise(server: "Server") -> None:

@@ -138,7 +138,8 @@ class Server:
         with suppress(psutil.Error):
             if process := self._process():
                 sockets = process.net_connections("tcp4")
-                return any(each.status == psutil.CONN_LISTEN and each.laddr[1] == port for each in sockets)
+                ports = {each.laddr[1] for each in sockets if each.status == psutil.CONN_LISTEN}
+                return port in ports and len(ports) > 1  # One alone is only being tried for being free.
         return False
 
     @staticmethod
