@@ -31,7 +31,7 @@ class Figure:
             target = f"at most {self.at_most:g}: {'met' if self.value <= self.at_most else 'MISSED'}"
         if self.at_least is not None:
             target = f"at least {self.at_least:g}: {'met' if self.value >= self.at_least else 'MISSED'}"
-        return f"| {self.name} | {self.value:.3g} | {target} | {self.detail} |"
+        return f"| {self.name} | {self.value:.4g} | {target} | {self.detail} |"
 
 
 def ratio(name, ours, theirs, unit, **target):

@@ -82,6 +82,6 @@ async def measure(_options):
             temporal = await Temporal.connect(host.address)
             usual, large = [await features(host, web, client, temporal, size) for size in (2, 20)]
             for name in usual:
-                small, big = await medians([usual[name], large[name]], 3)
+                small, big = await medians([usual[name], large[name]], 5)
                 detail = f"{small * 1000:,.0f} ms, then {big * 1000:,.0f} ms"
                 yield Figure(f"{name}: growth at ten times the size", big / small, detail, at_most=10)
