@@ -21,6 +21,7 @@ MAX_UNPACKED_BYTES = 8 * MAX_BYTES
 MAX_ROWS = 100_000
 ROWS_ABOVE_HEADER = 50
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Strictest first: almost any bytes are valid Windows-1252.
+OTHER_SCRIPT = re.compile("[¡-ÿ]{4}")  # How Russian or Chinese looks when read as Windows-1252.
 DELIMITERS = ",;\t"
 NO_DELIMITER = "\0"
 
@@ -85,6 +86,9 @@ def _decoded(data: bytes) -> str:
     if best is None or "\0" in str(best):
         raise BadInput("not a table that can be read; save it as XLSX, or as CSV in UTF-8")
     text = re.sub(r"\r\n?", "\n", str(best))
+    if best.encoding == "cp1252" and (garbled := OTHER_SCRIPT.search(text)):
+        line = text.count("\n", 0, garbled.start()) + 1
+        raise BadInput(f"line {line}: the text's encoding is unclear; save it as XLSX, or as CSV in UTF-8")
     fenced = re.fullmatch(r"```\w*+(\n.*\n)```\s*+", text, re.DOTALL)  # As copied from a chat
     return fenced[1] if fenced else text
 

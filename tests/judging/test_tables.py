@@ -69,9 +69,28 @@ def test_every_way_of_saving_gives_the_same_table(read, form):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
-@pytest.mark.parametrize("text", ["é", "Größe", "“€5” – œuf", "año", "ÀÉÎÕÜ ©®™ ½"])
+@pytest.mark.parametrize("text", ["é", "Größe", "“€5” – œuf", "año", "À É Õ ©®™ ½", "það þýðir"])
 def test_short_files_keep_their_accents(read, text, encoding):
     assert cells(read(text.encode(encoding), "t.txt", lines_as="prompt")) == [{"prompt": text}]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("рыжий кот", "cp1251"),
+        ("κόκκινη γάτα", "cp1253"),
+        ("חתול אדום", "cp1255"),
+        ("قطة حمراء", "cp1256"),
+        ("แมวสีแดง", "cp874"),
+        ("红猫", "gbk"),
+        ("빨간 고양이", "cp949"),
+    ],
+)
+def test_another_scripts_code_page_is_refused_and_not_misread(read, text, encoding):
+    table = f"prompt\na dog\n{text}\n"
+    with pytest.raises(BadInput, match="line 3: the text's encoding is unclear; save it as XLSX"):
+        read(table.encode(encoding))
+    assert cells(read(table)) == [{"prompt": "a dog"}, {"prompt": text}]
 
 
 def test_any_text_that_csv_writes_is_read_back(read):
