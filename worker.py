@@ -78,9 +78,8 @@ async def working(temporal: Temporal, settings: Settings, duties: Duties) -> Asy
             return Worker(
                 temporal.client,
                 task_queue=queue,
-                max_heartbeat_throttle_interval=timedelta(
-                    seconds=1
-                ),  # A cancel arrives in a heartbeat's reply.
+                # A cancel arrives in a heartbeat's reply.
+                max_heartbeat_throttle_interval=timedelta(seconds=1),
                 graceful_shutdown_timeout=timedelta(seconds=settings.grace_seconds),
                 **options,
             )

@@ -12,7 +12,7 @@ from typing import Any
 
 from commands.delivery import file_stem
 from commands.shell import say
-from commands.tables import Row, normalised, read_table
+from commands.tables import Row, items_in, normalised, read_table
 from imageloop.archive import digest
 from imageloop.callbacks import check_callback
 from imageloop.connection import uses_cluster
@@ -111,11 +111,10 @@ def _request(row: Row, extras: dict[str, str], defaults: dict[str, Any]) -> Requ
 def _value(field: str, cell: Any) -> Any:
     """A cell as people type it."""
     if isinstance(cell, str) and field != "metadata":
-        cell = unicodedata.normalize("NFC", cell).replace(
-            "\xa0", " "
-        )  # Or a row that looks alike is paid again.
+        # Or a row that looks alike is paid again.
+        cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ")
     if field in ("must", "avoid"):
-        return [item.strip() for item in cell.split("|") if item.strip()] if isinstance(cell, str) else cell
+        return items_in(cell) if isinstance(cell, str) else cell
     if isinstance(cell, bool) and field != "review":
         return str(cell)  # Or it would pass for the number 1.
     if not isinstance(cell, str):

@@ -24,7 +24,7 @@ from activities.pulse import pulse
 from activities.service import Service
 from activities.services import open_services
 from commands.shell import ACCEPTED, FAILED, NOT_ACCEPTED, say
-from commands.tables import Row, read_table
+from commands.tables import Row, items_in, read_table
 from imageloop.contract import Brief, Request, parse
 from imageloop.errors import BadInput, BadSettings
 from imageloop.events import Listed
@@ -97,7 +97,7 @@ def cases_from_table(table: Path, flags: Flags) -> list[Case]:
 def _items(row: Row, column: str) -> list[Any]:
     cell = row.cells.get(column, [])
     if isinstance(cell, str):
-        return [item.strip() for item in cell.split("|") if item.strip()]
+        return items_in(cell)
     return cell if isinstance(cell, list) else [cell]
 
 

@@ -14,14 +14,12 @@ from imageloop.contract import TASK_QUEUE
 from imageloop.embedded.leases import is_held
 from imageloop.errors import BadInput, Conflict
 
-LISTING_LAG_SECONDS = 1
+LISTING_LAG_SECONDS = 1  # A run from just before a crash is listed only after the restart.
 
 
 async def finish_open_runs(client: Client, out: Path | None, as_json: bool) -> int:
     own_queue, cluster = client.settings.own_queue, await client.cluster()
-    await asyncio.sleep(
-        LISTING_LAG_SECONDS
-    )  # A run from just before a crash is listed only after the restart.
+    await asyncio.sleep(LISTING_LAG_SECONDS)
     queues = await cluster.open_runs()
     served, last = is_held(client.settings.home, f"serves-{TASK_QUEUE}"), served_with(client.settings)
     takes_service_runs = served or not last.exists() or last.read_text() == own_queue

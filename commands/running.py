@@ -29,7 +29,10 @@ async def see_through(
         hand_over(client)
         await client.submit(request, id=run_id)
         await announce(client, run_id, lone=False)
-        print_json({"id": run_id}) if as_json else click.echo(run_id)
+        if as_json:
+            print_json({"id": run_id})
+        else:
+            click.echo(run_id)
         return 0
 
     if finished := await client.manifest(run_id):

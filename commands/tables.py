@@ -60,6 +60,10 @@ def normalised(header: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", header.casefold())) or header.strip()
 
 
+def items_in(cell: str) -> list[str]:
+    return [item.strip() for item in cell.split("|") if item.strip()]
+
+
 def _parse(data: bytes, suffix: str, required: set[str], lines_as: str | None) -> Table:
     if suffix in (".xlsx", ".xlsm") or data.startswith(b"PK\3\4"):
         return _from_workbook(data, required)

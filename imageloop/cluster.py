@@ -138,9 +138,8 @@ class Cluster:
                 if token and (isinstance(error, ValueError) or error.status != RPCStatusCode.UNAVAILABLE):
                     raise BadInput("after: not a value that `next` gave") from None
                 raise
-        return list(dict.fromkeys(run.id for run in found.current_page or [])), (
-            found.next_page_token or b""
-        ).hex()
+        ids = list(dict.fromkeys(run.id for run in found.current_page or []))
+        return ids, (found.next_page_token or b"").hex()
 
     async def open_runs(self) -> dict[str, str]:
         """Each open run's task queue, by id."""

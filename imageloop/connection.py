@@ -27,9 +27,8 @@ def uses_cluster() -> bool:
 
 
 def cluster_name() -> str:
-    return "/".join(_chosen("ADDRESS", "PROFILE", "CONFIG_FILE", "NAMESPACE")).replace(
-        "localhost", "127.0.0.1"
-    )
+    name = "/".join(_chosen("ADDRESS", "PROFILE", "CONFIG_FILE", "NAMESPACE"))
+    return name.replace("localhost", "127.0.0.1")
 
 
 def _chosen(*names: str) -> list[str]:

@@ -187,9 +187,8 @@ class Run:
 
     @property
     def out_of_budget(self) -> bool:
-        return self.images_left <= 0 or self.input_tokens + self.output_tokens >= (
-            self.request.max_tokens or inf
-        )
+        tokens = self.input_tokens + self.output_tokens
+        return self.images_left <= 0 or tokens >= (self.request.max_tokens or inf)
 
     def status(self) -> Status:
         rounds = [

@@ -52,9 +52,8 @@ async def take_step(name: StepName, step: Step, plan: Plan, redraw: int = 0) -> 
     except ActivityError as error:
         if is_cancelled_exception(error):
             raise asyncio.CancelledError from None
-        if (
-            getattr(error.cause, "type", None) == ROLE_NOT_TAKEN
-        ):  # The workers were split since the run began.
+        if getattr(error.cause, "type", None) == ROLE_NOT_TAKEN:
+            # The workers were split since the run began.
             queues = {role: f"{workflow.info().task_queue}.{role}"}
             return await take_step(name, step, plan.model_copy(update={"queues": queues}), redraw)
         message = one_line(f"the {role} failed: {error.cause}")

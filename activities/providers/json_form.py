@@ -35,10 +35,8 @@ def _value(reply: str, field: dict[str, Any], carry_on: CarryOn) -> str:
 def _string(text: str, field: dict[str, Any]) -> tuple[str, bool]:
     body = _body(text, 0)
     value, limit = json.loads(f'"{body}"', strict=False), field.get("maxLength", len(text) + 1)
-    return json.dumps(value[:limit], ensure_ascii=False), len(value) >= limit or text[len(body) :][:1] in (
-        '"',
-        "\n",
-    )
+    closed = text.startswith(('"', "\n"), len(body))
+    return json.dumps(value[:limit], ensure_ascii=False), closed or len(value) >= limit
 
 
 def _strings(text: str, field: dict[str, Any]) -> tuple[str, bool]:

@@ -61,9 +61,8 @@ def _share(score: Any, scale: Any) -> float:
     if isinstance(score, str) and (match := _SCORE.fullmatch(score.translate(_FULL_WIDTH))):
         if match["percent"] or match["scale"]:
             score, top = _number(match["number"]), _number(match["scale"] or "100")
-        elif (
-            not match["remark"] or 0 < _number(match["number"]) < 1
-        ):  # "0." is cut off; "1 (poor)" is on a scale.
+        # "0." is cut off; "1 (poor)" is on a scale.
+        elif not match["remark"] or 0 < _number(match["number"]) < 1:
             score = _number(match["number"])
     if isinstance(score, bool) or not isinstance(score, int | float) or not top or not 0 <= score <= top:
         raise Unreadable("its score was not a number from 0 to 1")
