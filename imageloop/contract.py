@@ -66,7 +66,8 @@ class Model(BaseModel):
 class Input(Model):
     """Something a caller wrote: checked strictly, so that a slip is an error rather than a surprise."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    # Built at once: as a FastAPI body, a deferred model makes pydantic warn on first use.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=False)
 
     @model_validator(mode="before")
     @classmethod

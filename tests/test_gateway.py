@@ -194,6 +194,17 @@ def test_a_failed_images_call_is_not_paid_again_and_an_abandoned_one_is_cancelle
     assert until(lambda: closed)[0]
 
 
+def test_the_services_log_is_json_lines_with_no_python_warning(machine):
+    service = machine.serve()
+    with httpx.Client(base_url=service.url, timeout=60) as web:
+        assert web.post("/v1/runs?wait=60", json={"prompt": "a cat", "id": "cat"}).json()["accepted"]
+        assert web.post("/v1/runs/cat/review", json={"action": "approve"}).status_code == 409
+    service.terminate()
+    lines = [json.loads(line) for line in service.finished().err.splitlines()]
+    assert [line for line in lines if line["logger"] == "py.warnings"] == []
+    assert "cat" in {line["run_id"] for line in lines}
+
+
 def example(service, *command, **variables):
     machine = service.machine
     path = os.pathsep.join([str(Path(asyncio.run(temporal_binary())).parent), os.environ["PATH"]])
