@@ -84,13 +84,15 @@ def test_short_files_keep_their_accents(read, text, encoding):
         ("แมวสีแดง", "cp874"),
         ("红猫", "gbk"),
         ("빨간 고양이", "cp949"),
+        ("ÀÉÎÕÜ ©®™ ½", "cp1252"),  # Valid, but the same bytes as a Russian word.
     ],
 )
 def test_another_scripts_code_page_is_refused_and_not_misread(read, text, encoding):
     table = f"prompt\na dog\n{text}\n"
     with pytest.raises(BadInput, match="line 3: the text's encoding is unclear; save it as XLSX"):
         read(table.encode(encoding))
-    assert cells(read(table)) == [{"prompt": "a dog"}, {"prompt": text}]
+    for unicode in ("utf-8", "utf-16"):
+        assert cells(read(table.encode(unicode))) == [{"prompt": "a dog"}, {"prompt": text}]
 
 
 def test_any_text_that_csv_writes_is_read_back(read):
