@@ -14,13 +14,13 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 
-from activities import pulse
-from activities.turns import Draining
 from imageloop import telemetry
-from imageloop.archive import work_folder
+from imageloop.domain.events import Event, Problem, read_event
 from imageloop.errors import Unavailable
-from imageloop.events import Event, Problem, read_event
-from imageloop.store import Store
+from imageloop.providers import progress as pulse
+from imageloop.providers.limits import Draining
+from imageloop.storage import Store
+from imageloop.storage.runs import work_folder
 
 BEAT_SECONDS = 0.5
 Arguments = ParamSpec("Arguments")

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from activities.jobs import Jobs, step_key
 from imageloop import sandbox, telemetry
-from imageloop.archive import Archive
+from imageloop.activities.jobs import Jobs, step_key
 from imageloop.callbacks import check_callback
-from imageloop.contract import SEEDS, Request, Rerun, Status
+from imageloop.domain.contract import SEEDS, Request, Rerun, Status
+from imageloop.domain.events import Event, Started
+from imageloop.domain.messages import Chunk, Closing, Manifest, Plan
+from imageloop.domain.run import Run, portable
 from imageloop.errors import BadInput, Conflict, ImageLoopError, Unavailable
-from imageloop.events import Event, Started
-from imageloop.run import Run, portable
 from imageloop.settings import Settings
-from imageloop.steps import Chunk, Closing, Manifest, Plan
+from imageloop.storage.runs import Archive
 
 PIECE_BYTES = 500_000
 

@@ -7,20 +7,22 @@ from dataclasses import dataclass
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from activities import checks, critic, drawing, refiner
-from activities.jobs import Jobs, patiently, step_key
-from activities.providers.base import Chat, Order
-from activities.providers.errors import Refused
-from activities.service import P, Service
-from activities.services import Services
-from imageloop.archive import Archive
+from imageloop.activities import generate as drawing
+from imageloop.activities.jobs import Jobs, patiently, step_key
+from imageloop.domain.events import Event, Problem
+from imageloop.domain.messages import ROLE_NOT_TAKEN, Draw, Judge, ListChecks, Refine, Step
+from imageloop.domain.text import one_line
 from imageloop.errors import BadSettings, ImageLoopError
-from imageloop.events import Event, Problem
+from imageloop.prompting import checklist as checks
+from imageloop.prompting import critic, refiner
+from imageloop.providers.base import Chat, Order
+from imageloop.providers.errors import Refused
+from imageloop.providers.factory import Services
+from imageloop.providers.service import P, Service
 from imageloop.roles import RoleName
 from imageloop.sandbox import NOTE
-from imageloop.steps import ROLE_NOT_TAKEN, Draw, Judge, ListChecks, Refine, Step
-from imageloop.store import Store
-from imageloop.text import one_line
+from imageloop.storage import Store
+from imageloop.storage.runs import Archive
 
 NOT_SHARED = (
     "this worker's store ({}) is not the one that the run began with; "

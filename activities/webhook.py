@@ -8,13 +8,13 @@ from standardwebhooks import Webhook
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from activities.providers.http import tls
 from imageloop.callbacks import check_callback, signing_key
+from imageloop.domain.links import with_urls
+from imageloop.domain.messages import Delivery
 from imageloop.errors import ImageLoopError
-from imageloop.links import with_urls
+from imageloop.providers.http import tls
 from imageloop.roles import may_use_proxy
 from imageloop.settings import Settings
-from imageloop.steps import Delivery
 
 
 class Webhooks:

@@ -8,11 +8,11 @@ import time
 from collections import Counter
 
 from bench.rig import Figure, machine
-from commands.replaying import replay_history
+from imageloop.cli.replaying import replay_history
 from imageloop.client import Client
 from imageloop.settings import load_settings
-from tests.models import Models, answered, hung_up, until
-from tests.wire import Answer
+from tests.support.models import Models, answered, hung_up, until
+from tests.support.wire import Answer
 
 RUNS = 200
 

@@ -13,16 +13,16 @@ from pathlib import Path
 
 import click
 
-from activities import wording
-from activities.checks import write_checks
-from activities.critic import critique, default_threshold
-from activities.providers import chat_for
-from activities.providers.base import Chat
-from activities.service import Service
-from commands.shell import main
-from commands.tables import read_table
-from imageloop.contract import Brief
+from imageloop.cli.shell import main
+from imageloop.domain.contract import Brief
+from imageloop.prompting import wording
+from imageloop.prompting.checklist import write_checks
+from imageloop.prompting.critic import critique, default_threshold
+from imageloop.providers import chat_for
+from imageloop.providers.base import Chat
+from imageloop.providers.service import Service
 from imageloop.roles import Role, RoleName
+from imageloop.tables import read_table
 
 COLUMNS = {"file", "prompt_id", "object_1", "object_2", "has_1", "has_2", "unsure"}
 

@@ -10,7 +10,7 @@ from itertools import cycle
 from pathlib import Path
 
 from bench.rig import machine
-from tests.wire import Wire
+from tests.support.wire import Wire
 
 CAT = "A red cat sitting on a windowsill, watching the rain outside"
 

@@ -14,7 +14,7 @@ import psutil
 from temporalio.client import Client
 
 from imageloop.embedded.binary import temporal_binary
-from tests.machine import ROOT, Machine, free_port
+from tests.support.machine import ROOT, Machine, free_port
 
 
 @dataclass(frozen=True)

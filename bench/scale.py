@@ -8,8 +8,8 @@ from datetime import timedelta
 import httpx
 
 from bench.rig import Figure, command, machine, medians, peak_megabytes, ratio
-from imageloop.archive import Archive
-from imageloop.store.folder import FolderStore
+from imageloop.storage.folder import FolderStore
+from imageloop.storage.runs import Archive
 
 
 async def batch(rows):

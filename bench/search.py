@@ -8,8 +8,8 @@ from collections import Counter
 from PIL import Image
 
 from bench.rig import Figure, command, machine
-from imageloop.contract import Candidate
-from imageloop.run import rank
+from imageloop.domain.contract import Candidate
+from imageloop.domain.run import rank
 from imageloop.sandbox.scene import COLOURS, FORMS, Shape, Want, wants
 
 BUDGET = 4

@@ -12,7 +12,7 @@ from itertools import count
 
 from PIL import Image, ImageFilter
 
-from tests.wire import Answer, Wire, completion
+from tests.support.wire import Answer, Wire, completion
 
 PICTURE_SECONDS = 6
 UNCAPPED = {"prompt": 480, "negative_prompt": 120, "feedback": 360}

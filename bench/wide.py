@@ -7,7 +7,7 @@ import httpx
 from temporalio.client import Client as Temporal
 
 from bench.rig import Figure, command, machine, medians
-from commands.replaying import replay_history
+from imageloop.cli.replaying import replay_history
 from imageloop.client import Client
 from imageloop.settings import load_settings
 

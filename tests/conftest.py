@@ -7,9 +7,11 @@ import pytest
 
 from imageloop.client import Client
 from imageloop.settings import load_settings
-from tests.machine import SETTINGS, TOKEN, Machine
-from tests.models import Models
-from worker import Duties, working
+from imageloop.workers import Duties, working
+from tests.support.machine import SETTINGS, TOKEN, Machine
+from tests.support.models import Models
+
+pytest_plugins = ["tests.support.chat_server"]
 
 
 @pytest.fixture(autouse=True)

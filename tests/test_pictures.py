@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from imageloop import BadInput, pictures
-from tests.wire import png
+from tests.support.wire import png
 
 
 def saved(picture, kind):

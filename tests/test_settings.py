@@ -8,8 +8,8 @@ import pytest
 from imageloop import BadSettings
 from imageloop.roles import ROLES
 from imageloop.settings import load_settings
-from tests.machine import ROOT
-from worker import default_candidates
+from imageloop.workers import default_candidates
+from tests.support.machine import ROOT
 
 ELSEWHERE = "http://127.0.0.1:9/v1"
 

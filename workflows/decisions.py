@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from imageloop.contract import Candidate, Prompt, StopReason
-from imageloop.events import Ended
-from imageloop.run import Run
-from imageloop.text import clip
-from imageloop.verdicts import missed_checks
+from imageloop.domain.contract import Candidate, Prompt, StopReason
+from imageloop.domain.events import Ended
+from imageloop.domain.run import Run
+from imageloop.domain.text import clip
+from imageloop.domain.verdicts import missed_checks
 
 FIRST_PROMPT = "the first prompt"
 

@@ -3,10 +3,10 @@
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from imageloop.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE, Candidate, Status
-from imageloop.run import Run
-from imageloop.steps import Draw, Judge, Plan, Refine, Step
-from imageloop.text import markdown_text
+from imageloop.domain.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE, Candidate, Status
+from imageloop.domain.messages import Draw, Judge, Plan, Refine, Step
+from imageloop.domain.run import Run
+from imageloop.domain.text import markdown_text
 
 PICTURES_SHOWN = 24
 

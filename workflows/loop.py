@@ -9,15 +9,16 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from imageloop.contract import WORKFLOW, Request, Review, Status, StopReason, parse
+from imageloop.domain.contract import WORKFLOW, Request, Review, Status, StopReason, parse
+from imageloop.domain.events import AwaitingReview, Drawn, Event, Problem, Reviewed
+from imageloop.domain.messages import Closing, Plan, Step
+from imageloop.domain.reviews import check_review
+from imageloop.domain.run import BLANKS_IN_A_SLOT, Run, portable
 from imageloop.errors import BadInput, ImageLoopError
-from imageloop.events import AwaitingReview, Drawn, Event, Problem, Reviewed
-from imageloop.reviews import check_review
-from imageloop.run import BLANKS_IN_A_SLOT, Run, portable
-from imageloop.steps import Closing, Plan, Step
-from workflows import decisions, labels, orders
-from workflows.calls import StepName, keep_record, take_step
-from workflows.webhook import send_webhook
+from imageloop.workflows import decisions, labels
+from imageloop.workflows import inputs as orders
+from imageloop.workflows.policies import StepName, keep_record, take_step
+from imageloop.workflows.webhook import send_webhook
 
 PHOTO_FINISH_SECONDS = 2
 VERDICT_SECONDS = 3

@@ -5,8 +5,8 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from imageloop.contract import PICTURE_WORKFLOW
-from imageloop.steps import Chunk
+from imageloop.domain.contract import PICTURE_WORKFLOW
+from imageloop.domain.messages import Chunk
 
 
 @workflow.defn(name=PICTURE_WORKFLOW)

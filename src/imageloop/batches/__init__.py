@@ -1,0 +1,1 @@
+"""A table of requests, drawn into a folder."""

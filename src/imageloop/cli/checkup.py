@@ -1,0 +1,74 @@
+"""What `doctor` examines."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable
+from typing import NamedTuple
+
+from imageloop.client import Client
+from imageloop.client import pending as vitals
+from imageloop.client.connection import uses_cluster
+from imageloop.domain.contract import TASK_QUEUE
+from imageloop.domain.phrases import counted
+from imageloop.errors import ImageLoopError, Unavailable
+from imageloop.providers.factory import open_services
+from imageloop.roles import ROLES, RoleName
+
+PATIENCE_SECONDS = 60
+
+
+class Finding(NamedTuple):
+    part: str
+    ok: bool
+    detail: str
+
+
+async def examine() -> list[Finding]:
+    async with Client() as client:
+        parts = {"temporal": _temporal(client), "store": asyncio.to_thread(_store, client)}
+        parts |= {name: _role(client, name) for name in ROLES}
+        return await asyncio.gather(*(_finding(part, check) for part, check in parts.items()))
+
+
+async def _finding(part: str, check: Awaitable[str]) -> Finding:
+    try:
+        return Finding(part, True, await asyncio.wait_for(check, PATIENCE_SECONDS))
+    except ImageLoopError as error:
+        return Finding(part, False, str(error))
+    except TimeoutError:
+        return Finding(part, False, f"no answer in {PATIENCE_SECONDS} s")
+
+
+async def _temporal(client: Client) -> str:
+    cluster = await client.cluster()
+    address = cluster.temporal.address
+    if not uses_cluster():
+        return f"embedded, at {address}"
+    with cluster.reported(""):
+        workers = await vitals.pollers(cluster.client, TASK_QUEUE)
+    if not workers:
+        raise Unavailable(f"{address} answers, but no worker polls `{TASK_QUEUE}`; start `imageloop worker`")
+    return f"{address}, with {counted(workers, 'worker')}"
+
+
+def _store(client: Client) -> str:
+    store, key = client.archive.store, f"doctor/{secrets.token_hex(8)}"
+    store.put(key, b"first", replace=False)
+    store.put(key, b"second", replace=False)
+    kept = store.get(key)
+    store.delete(key)
+    if kept != b"first":
+        raise Unavailable(
+            f"{store.location} ignores conditional writes; point IMAGELOOP_STORE at one that has them"
+        )
+    return store.location
+
+
+async def _role(client: Client, name: RoleName) -> str:
+    async with open_services(client.settings, [name]) as services:
+        service = services.by_role()[name]
+        role, found = service.role, await service.provider.diagnose()
+    limits = [f"{role.rate_per_minute} calls a minute"] * bool(role.rate_per_minute)
+    limits += [f"{role.concurrency} at once"] * bool(role.concurrency)
+    where = "the sandbox" if role.sandbox else f"{role.kind} at {role.url}" if role.url else role.kind
+    return "; ".join([where, found, *limits])

@@ -1,0 +1,104 @@
+"""Following a run on standard error: plain lines in a pipe, a live view in a terminal."""
+
+import asyncio
+import re
+import sys
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from typing import Protocol
+
+from imageloop.cli.event_lines import NO_WORKER, lines_for
+from imageloop.cli.shell import say
+from imageloop.client import Client
+from imageloop.domain.contract import Status, Vitals
+from imageloop.domain.events import Event
+from imageloop.domain.phrases import doing
+from imageloop.domain.run import Run, advanced
+from imageloop.errors import NotFound, Unavailable
+
+POLL_SECONDS = 0.7
+
+
+class View(Protocol):
+    async def happened(self, event: Event, run: Run | None) -> None: ...
+    def pending(self, vitals: Vitals) -> None: ...
+    def warn(self, warning: str) -> None: ...
+
+
+class Lines:
+    def __init__(self) -> None:
+        self.said: set[str] = set()
+
+    async def happened(self, event: Event, run: Run | None) -> None:
+        for line in lines_for(event, run):
+            say(line)
+
+    def pending(self, vitals: Vitals) -> None:
+        for activity in vitals.activities:
+            # A countdown is one line, not one a second.
+            key = f"{activity.step} {activity.round}.{activity.slot} {re.sub('[0-9]', '', activity.note)}"
+            if key not in self.said:
+                self.said.add(key)
+                say(f"round {activity.round}: {doing(activity)}")
+        if vitals.waiting_for_worker and NO_WORKER not in self.said:
+            self.said.add(NO_WORKER)
+            say(NO_WORKER)
+
+    def warn(self, warning: str) -> None:
+        say(f"Note: {warning}")
+
+
+async def follow(client: Client, run_id: str, *, until_review: bool = False) -> Status:
+    """Show each step as it happens, and return how the run ended."""
+    opened: AbstractAsyncContextManager[View] = nullcontext(Lines())
+    if sys.stderr.isatty():
+        from imageloop.cli.terminal import live_view
+
+        opened = live_view(client)
+    async with opened as view:
+        polling = asyncio.create_task(_poll(client, run_id, view))
+        try:
+            narrator = Narrator(run_id, view)
+            async for event in client.events(run_id):
+                await narrator.tell(event)
+                if until_review and await awaits_review(client, run_id, event):
+                    return await client.status(run_id)
+        finally:
+            polling.cancel()
+    return await client.ending(run_id)
+
+
+class Narrator:
+    def __init__(self, run_id: str, view: View) -> None:
+        self.id, self.view = run_id, view
+        self.run: Run | None = None
+        self.warned: set[str] = set()
+
+    async def tell(self, event: Event) -> None:
+        self.run = advanced(self.run, self.id, event)
+        for warning in event.warnings:
+            if warning not in self.warned:
+                self.warned.add(warning)
+                self.view.warn(warning)
+        await self.view.happened(event, self.run)
+
+
+async def awaits_review(client: Client, run_id: str, event: Event) -> bool:
+    """Whether this event is a call for review that nobody has answered."""
+    if event.type != "review" or await client.manifest(run_id):
+        return False
+    reader = await (await client.cluster()).read(run_id)
+    return reader.events[-1] == event and not reader.unread
+
+
+async def _poll(client: Client, run_id: str, view: View) -> None:
+    reachable = True
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        try:
+            with suppress(NotFound):
+                view.pending(await (await client.cluster()).vitals(run_id))
+            reachable = True
+        except Unavailable as error:
+            if reachable:
+                view.warn(f"{error}. Waiting for it to come back.")
+            reachable = False

@@ -1,0 +1,225 @@
+"""The Python client. Finished runs are read from the store, so Temporal is reached only when needed."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from imageloop.client.connection import cluster_name, connect, uses_cluster
+from imageloop.domain.contract import TASK_QUEUE, Image, Named, Options, Page, Request, Review, Status, parse
+from imageloop.domain.events import Event
+from imageloop.domain.messages import Manifest
+from imageloop.errors import BadInput, Conflict, NotFound, RunFailed, Unavailable
+from imageloop.settings import Settings, load_settings
+from imageloop.storage import open_store
+from imageloop.storage.files import write_file
+from imageloop.storage.runs import PICTURE_URI, Archive
+
+if TYPE_CHECKING:
+    from imageloop.client.temporal_runs import Cluster
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+class Client:
+    """`async with Client() as client`. It reaches `TEMPORAL_ADDRESS`, or this machine's `imageloop serve`."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or load_settings()
+        self.archive = Archive(open_store(self.settings))
+        self.queue: str | None = None  # Set by whoever hosts a worker for this client's runs.
+        self._cluster: Cluster | None = None
+        self._connecting = asyncio.Lock()
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def cluster(self) -> "Cluster":
+        async with self._connecting:
+            if not self._cluster:
+                temporal = await self._stack.enter_async_context(connect(self.settings))
+                from imageloop.client.temporal_runs import Cluster
+
+                self._cluster = Cluster(temporal)
+            return self._cluster
+
+    async def run(self, prompt: str, *, id: str | None = None, **options: Unpack[Options]) -> Status:
+        """Start a run and wait for its result."""
+        return await self.result(await self.start(prompt, id=id, **options))
+
+    async def start(self, prompt: str, *, id: str | None = None, **options: Unpack[Options]) -> str:
+        """Start a run and return its id. The same id and request again attach to that run."""
+        return await self.submit(parse(Request, {"prompt": prompt, **options}), id=id)
+
+    async def submit(self, request: Request, *, id: str | None = None, batch: str | None = None) -> str:
+        run_id = new_id() if id is None else parse(Named, {"id": id}).id
+        if id and (manifest := await self.manifest(run_id)):
+            if manifest.request != request:
+                raise Conflict.other_request(run_id)
+            return run_id
+        queue = self.queue or await self._service_queue()
+        await (await self.cluster()).start(run_id, request, queue, batch)
+        return run_id
+
+    async def status(self, run_id: str) -> Status:
+        """The result so far. It needs no worker."""
+        if manifest := await self.manifest(run_id):
+            return manifest.result
+        try:
+            return await (await self.cluster()).status(run_id)
+        except (NotFound, Unavailable) as error:
+            return (await self._stored(run_id, error)).result
+
+    async def ending(self, run_id: str) -> Status:
+        """Wait for the run to end, however it does."""
+        if manifest := await self.manifest(run_id):
+            return manifest.result
+        try:
+            result = await (await self.cluster()).result(run_id)
+        except (NotFound, Unavailable) as error:
+            return (await self._stored(run_id, error)).result
+        return manifest.result if (manifest := await self.manifest(run_id)) else result
+
+    async def result(self, run_id: str) -> Status:
+        """Wait for the result. A run that ends without one raises `RunFailed`."""
+        result = await self.ending(run_id)
+        if result.state == "failed":
+            raise RunFailed(result.error)
+        return result
+
+    async def events(self, run_id: str) -> AsyncIterator[Event]:
+        """Every event from the run's start, as it happens. The last is of type `ended`."""
+        if not (manifest := await self.manifest(run_id)):
+            try:
+                async for event in (await self.cluster()).follow(run_id):
+                    yield event
+                return
+            except (NotFound, Unavailable) as error:
+                manifest = await self._stored(run_id, error)
+        for event in manifest.events:
+            yield event
+
+    async def events_so_far(self, run_id: str) -> list[Event]:
+        if manifest := await self.manifest(run_id):
+            return manifest.events
+        try:
+            return (await (await self.cluster()).read(run_id)).events
+        except (NotFound, Unavailable) as error:
+            return (await self._stored(run_id, error)).events
+
+    async def cancel(self, run_id: str) -> None:
+        """Ask a run to stop. What it has made stays readable. A run that has ended is left as it is."""
+        if not await self.manifest(run_id):
+            try:
+                await (await self.cluster()).cancel(run_id)
+            except NotFound as error:
+                await self._stored(run_id, error)
+
+    async def review(self, run_id: str, review: Review) -> None:
+        if await self.manifest(run_id):
+            raise Conflict(f"run {run_id} is not waiting for a review")
+        await (await self.cluster()).review(run_id, review)
+
+    async def rerun_request(self, run_id: str, from_round: int | None = None, **changes: Any) -> Request:
+        """The request for a run that keeps this one's rounds before `from_round`; by default, all of them."""
+        status = await self.status(run_id)
+        if status.state == "running":
+            raise Conflict(f"run {run_id} is still open; cancel it or let it end first")
+        starts = [event for event in await self.events_so_far(run_id) if event.type == "started"]
+        if not starts:
+            raise Conflict(f"run {run_id} never got as far as a round")
+        before, following = starts[-1].request, len(status.rounds) + 1
+        from_round = following if from_round is None else from_round
+        if not 1 <= from_round <= following:
+            raise BadInput(f"from_round: must be from 1 to {following}")
+        kept = before.model_dump(exclude_defaults=True) | {"max_rounds": max(before.max_rounds, from_round)}
+        if changes.get("strategy") == "classic":
+            kept.pop("candidates", None)
+        return parse(Request, kept | changes | {"rerun": {"id": run_id, "from_round": from_round}})
+
+    async def runs(self, limit: int = 20, after: str | None = None) -> Page:
+        """A page of runs: open ones, then ended ones, newest first. Pass its `next` as `after` for more."""
+        from imageloop.client.listing import page_of_runs
+
+        return await page_of_runs(self, limit, after)
+
+    async def picture(self, image: Image | str) -> bytes:
+        """A picture's bytes, by its reference or its `uri`."""
+        uri = image if isinstance(image, str) else image.uri
+        try:
+            return await asyncio.to_thread(self.archive.picture, uri)
+        except (NotFound, Unavailable):
+            if not uses_cluster() or not PICTURE_URI.fullmatch(uri):
+                raise
+        return await (await self.cluster()).picture(uri)
+
+    async def save(self, result: Status, path: str | Path) -> Path:
+        """Write the result's best picture to a file, converted if the file's extension names another type."""
+        from imageloop.pictures import converted
+
+        if not result.best:
+            raise NotFound(f"run {result.id} has no picture")
+        path, image = Path(path), result.best.image
+        data = await asyncio.to_thread(converted, await self.picture(image), image.media_type, path.suffix)
+        try:
+            await asyncio.to_thread(write_file, path, data)
+        except Unavailable as error:
+            raise Unavailable(f"{error}; the picture is kept in run {result.id}") from None
+        return path
+
+    async def manifest(self, run_id: str) -> Manifest | None:
+        """A finished run as it was stored; None too while the store is down, since Temporal may know it."""
+        with suppress(Unavailable):
+            manifest = await asyncio.to_thread(self.archive.manifest, run_id)
+            if manifest and await self.shares_store():
+                return manifest
+        return None
+
+    async def shares_store(self) -> bool:
+        """A laptop's own runs are not a cluster's, whatever their ids."""
+        if self.settings.store or not uses_cluster():
+            return True
+        return await asyncio.to_thread(self.archive.serves, cluster_name())
+
+    async def _stored(self, run_id: str, otherwise: Exception) -> Manifest:
+        """When Temporal can't tell: whatever this store has under the id, even a failure."""
+        for failed in (False, True):
+            with suppress(Unavailable):
+                if manifest := await asyncio.to_thread(self.archive.manifest, run_id, failed=failed):
+                    return manifest
+        raise otherwise
+
+    async def _service_queue(self) -> str:
+        from imageloop.embedded.leases import is_held
+
+        if not uses_cluster() and not await asyncio.to_thread(
+            is_held, self.settings.home, f"serves-{TASK_QUEUE}"
+        ):
+            raise Unavailable(
+                "nothing would work on this run: start `imageloop serve`, or set TEMPORAL_ADDRESS"
+            )
+        return TASK_QUEUE
+
+
+def draw(
+    prompt: str, *, out: str | Path | None = None, id: str | None = None, **options: Unpack[Options]
+) -> Status:
+    """For code that isn't async: wait for a run's result, and save its best picture to `out`."""
+
+    async def run() -> Status:
+        async with Client() as client:
+            result = await client.run(prompt, id=id, **options)
+            if out and result.best:
+                await client.save(result, out)
+            return result
+
+    return asyncio.run(run())

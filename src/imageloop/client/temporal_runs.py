@@ -1,0 +1,201 @@
+"""Runs as Temporal has them. `imageloop.client` joins this with what the store has."""
+
+import asyncio
+import hashlib
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.common import Priority, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from imageloop.client import pending as vitals
+from imageloop.client.connection import Temporal
+from imageloop.client.history import Reader, request_in
+from imageloop.domain.contract import PICTURE_WORKFLOW, TASK_QUEUE, WORKFLOW, Request, Review, Status, Vitals
+from imageloop.domain.events import Event
+from imageloop.domain.messages import Chunk
+from imageloop.domain.reviews import check_review
+from imageloop.domain.text import markdown_text, one_line
+from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
+
+# A worker that dies in the middle of a workflow task delays the run by this much.
+TASK_TIMEOUT = timedelta(seconds=6)
+BATCH_PRIORITY = Priority(priority_key=5)
+RUNS = f"WorkflowType = '{WORKFLOW}'"
+OPEN_RUNS = f"{RUNS} AND ExecutionStatus = 'Running'"
+
+
+class Cluster:
+    def __init__(self, temporal: Temporal) -> None:
+        self.temporal, self.client = temporal, temporal.client
+
+    async def start(self, run_id: str, request: Request, queue: str, batch: str | None) -> None:
+        with self.reported(run_id):
+            try:
+                await self.client.start_workflow(
+                    WORKFLOW,
+                    request.model_dump(mode="json", exclude_defaults=True),
+                    id=run_id,
+                    task_queue=queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+                    task_timeout=TASK_TIMEOUT,
+                    request_eager_start=True,  # A worker in this process gets the first task in the reply.
+                    static_summary=markdown_text(request.prompt, 80),
+                    memo={"batch": batch} if batch else None,
+                    priority=BATCH_PRIORITY if batch else Priority.default,
+                )
+            except WorkflowAlreadyStartedError:
+                handle = self.client.get_workflow_handle(run_id)
+                first = await anext(handle.fetch_history_events(page_size=1))
+                if request_in(first) != request:
+                    raise Conflict.other_request(run_id) from None
+                elsewhere = first.workflow_execution_started_event_attributes.task_queue.name != queue
+                if elsewhere and self.temporal.embedded and (await self.vitals(run_id)).waiting_for_worker:
+                    raise Conflict.other_providers(run_id) from None
+
+    async def read(self, run_id: str) -> Reader:
+        reader = Reader(run_id)
+        with self.reported(run_id):
+            async for record in self.client.get_workflow_handle(run_id).fetch_history_events():
+                reader.read(record)
+        return reader
+
+    async def status(self, run_id: str) -> Status:
+        status = (await self.read(run_id)).status()
+        return (
+            status.model_copy(update=dict(await self.vitals(run_id))) if status.state == "running" else status
+        )
+
+    async def vitals(self, run_id: str) -> Vitals:
+        with self.reported(run_id):
+            description = await self.client.get_workflow_handle(run_id).describe()
+            if description.status != WorkflowExecutionStatus.RUNNING:
+                return Vitals()
+            if await vitals.waits_for_worker(self.client, description):
+                return Vitals(waiting_for_worker=True)
+        return Vitals(activities=vitals.activities(description))
+
+    async def follow(self, run_id: str) -> AsyncIterator[Event]:
+        """Every event from the first to the ending, through restarts of the server."""
+        reader, seen = Reader(run_id), 0
+        while True:
+            with suppress(Unavailable), self.reported(run_id):
+                handle = self.client.get_workflow_handle(run_id)
+                async for record in handle.fetch_history_events(wait_new_event=True):
+                    if record.event_id > seen:
+                        seen = record.event_id
+                        for event in reader.read(record):
+                            yield event
+                return
+            await asyncio.sleep(0.5)
+
+    async def result(self, run_id: str) -> Status:
+        while True:
+            with suppress(Unavailable), self.reported(run_id):
+                try:
+                    result: Status = await self.client.get_workflow_handle(
+                        run_id, result_type=Status
+                    ).result()
+                except WorkflowFailureError:
+                    return (await self.read(run_id)).status()
+                return result
+            await asyncio.sleep(0.5)
+
+    async def cancel(self, run_id: str) -> None:
+        with self.reported(run_id):
+            handle = self.client.get_workflow_handle(run_id)
+            if (description := await handle.describe()).workflow_type != WORKFLOW:
+                raise NotFound.run(run_id)
+            if description.status == WorkflowExecutionStatus.RUNNING:
+                await handle.cancel()
+
+    async def review(self, run_id: str, review: Review) -> None:
+        """By signal, which needs no worker, after the checks that the workflow will make."""
+        reader = await self.read(run_id)
+        run = reader.run()
+        if not run or reader.unread:
+            raise Conflict(f"run {run_id} is not waiting for a review")
+        check_review(run, review)
+        with self.reported(run_id):
+            await self.client.get_workflow_handle(run_id).signal("review", review)
+
+    async def page(self, limit: int, token: str, *, only_open: bool) -> tuple[list[str], str]:
+        """Ids, and the token to go on from."""
+        query = OPEN_RUNS if only_open else RUNS
+        with self.reported(""):
+            try:
+                found = self.client.list_workflows(
+                    query, page_size=limit, next_page_token=bytes.fromhex(token)
+                )
+                await found.fetch_next_page()
+            except (ValueError, RPCError) as error:
+                if token and (isinstance(error, ValueError) or error.status != RPCStatusCode.UNAVAILABLE):
+                    raise BadInput("after: not a value that `next` gave") from None
+                raise
+        ids = list(dict.fromkeys(run.id for run in found.current_page or []))
+        return ids, (found.next_page_token or b"").hex()
+
+    async def open_runs(self) -> dict[str, str]:
+        """Each open run's task queue, by id."""
+        with self.reported(""):
+            return {run.id: run.task_queue async for run in self.client.list_workflows(OPEN_RUNS)}
+
+    async def picture(self, uri: str) -> bytes:
+        """From a worker, for a client that doesn't share its store."""
+        data = b""
+        while hashlib.sha256(data).hexdigest() not in uri:
+            piece_id = f"imageloop-picture-{uuid.uuid4()}"
+            try:
+                with self.reported(piece_id):
+                    piece = await self.client.execute_workflow(
+                        PICTURE_WORKFLOW,
+                        Chunk(uri=uri, offset=len(data)),
+                        id=piece_id,
+                        task_queue=TASK_QUEUE,
+                        execution_timeout=timedelta(seconds=10),
+                    )
+            except WorkflowFailureError as error:
+                reason = one_line(str(error.cause), 100)
+                raise NotFound(
+                    f"the picture is not in this machine's store, and no worker sent it ({reason})"
+                ) from None
+            finally:
+                with suppress(Unavailable):
+                    await self.forget(piece_id)
+            if not piece:
+                raise NotFound("the picture that the worker sent is damaged")
+            data += piece
+        return data
+
+    async def ping(self) -> None:
+        with self.reported(""):
+            await self.client.service_client.check_health(timeout=timedelta(seconds=3))
+
+    async def forget(self, run_id: str) -> None:
+        with suppress(NotFound), self.reported(run_id):
+            await self.client.workflow_service.delete_workflow_execution(
+                DeleteWorkflowExecutionRequest(
+                    namespace=self.client.namespace, workflow_execution=WorkflowExecution(workflow_id=run_id)
+                )
+            )
+
+    @contextmanager
+    def reported(self, run_id: str) -> Iterator[None]:
+        try:
+            yield
+        except RPCError as error:
+            about_namespace = "namespace" in error.message.lower()[:10]
+            if (
+                error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+                and not about_namespace
+            ):
+                raise NotFound.run(run_id) from None
+            raise Unavailable(
+                f"Temporal at {self.temporal.address} failed: {one_line(error.message, 150)}"
+            ) from None

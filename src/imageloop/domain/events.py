@@ -1,0 +1,92 @@
+"""Everything that happens in a run. Each is an activity's result, so the history is the run's event log."""
+
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from imageloop.domain.contract import Image, Model, Request, Review, State, StopReason
+
+
+class Happening(Model):
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    round: int = 0
+    slot: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    warnings: list[str] = []
+
+
+class Started(Happening):
+    type: Literal["started"] = "started"
+    request: Request
+
+
+class Listed(Happening):
+    """The checks were written. A `judged` event has a probability for each, in this order."""
+
+    type: Literal["checks"] = "checks"
+    questions: list[str]
+
+
+class Prompted(Happening):
+    type: Literal["prompt"] = "prompt"
+    prompt: str
+    negative_prompt: str = ""
+    reason: str = ""
+
+
+class Drawn(Happening):
+    type: Literal["drawn"] = "drawn"
+    seed: int
+    image: Image
+
+
+class Judged(Happening):
+    type: Literal["judged"] = "judged"
+    score: float | None = None
+    feedback: str = ""
+    probabilities: list[float | None] = []
+    default_threshold: float
+
+
+class Problem(Happening):
+    """A step gave nothing. Only `failed` means that its service is of no more use to this run."""
+
+    type: Literal["problem"] = "problem"
+    role: Literal["refiner", "generator", "critic"]
+    kind: Literal["failed", "unreadable", "blank", "refused"]
+    message: str
+
+
+class AwaitingReview(Happening):
+    type: Literal["review"] = "review"
+
+
+class Reviewed(Happening):
+    type: Literal["reviewed"] = "reviewed"
+    review: Review
+
+
+class Ended(Happening):
+    type: Literal["ended"] = "ended"
+    state: State
+    stop_reason: StopReason | None = None
+    error: str | None = None
+
+
+Event = Annotated[
+    Started | Listed | Prompted | Drawn | Judged | Problem | AwaitingReview | Reviewed | Ended,
+    Field(discriminator="type"),
+]
+
+
+@cache
+def _events() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
+
+
+def read_event(raw: Any) -> Event:
+    """An event from its JSON bytes, or from the dictionary that they decode to."""
+    return _events().validate_json(raw) if isinstance(raw, bytes) else _events().validate_python(raw)

@@ -1,0 +1,23 @@
+"""Addresses on the gateway."""
+
+from urllib.parse import quote
+
+from imageloop.domain.contract import Candidate, Image, Status
+
+
+def run_path(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe='')}"
+
+
+def located(image: Image, base_url: str) -> Image:
+    return image.model_copy(update={"url": f"{base_url}/v1/{image.uri}"})
+
+
+def with_urls(status: Status, base_url: str) -> Status:
+    def linked(candidate: Candidate) -> Candidate:
+        return candidate.model_copy(update={"image": located(candidate.image, base_url)})
+
+    rounds = [
+        each.model_copy(update={"candidates": list(map(linked, each.candidates))}) for each in status.rounds
+    ]
+    return status.model_copy(update={"rounds": rounds, "best": status.best and linked(status.best)})

@@ -1,0 +1,87 @@
+"""What the workflow tells its activities. Histories hold these shapes: add fields with defaults only."""
+
+from imageloop.domain.contract import Brief, Image, Model, Prompt, Request, Status
+from imageloop.domain.events import Event
+
+ROLE_NOT_TAKEN = "RoleNotTaken"
+
+
+class Plan(Model):
+    """What the workflow needs of the worker's settings, recorded once so that a replay sees the same."""
+
+    events: list[Event] = []  # The rounds that a rerun keeps, then this run's start.
+    finished: Status | None = None  # This id has been run before, and Temporal has forgotten it.
+    seed: int = 0
+    candidates: int = 1
+    queues: dict[str, str] = {}
+    store_id: str = ""
+    public_url: str | None = None
+    search_attributes: bool = False
+
+
+class Step(Model):
+    round: int = 0
+    slot: int = 0
+    store_id: str = ""
+
+
+class Attempt(Model):
+    """An earlier prompt, and what was wrong with its pictures."""
+
+    prompt: Prompt
+    wrong: str
+
+
+class Refine(Step):
+    brief: Brief
+    style: str = ""
+    negative_prompt: str = ""
+    earlier: list[Attempt] = []
+    changes: list[str] = []  # What a reviewer asked for, oldest first.
+    reason: str = ""
+    seed: int = 0
+
+
+class ListChecks(Step):
+    brief: Brief
+    ask_model: bool = True
+
+
+class Draw(Step):
+    prompt: Prompt
+    seed: int
+    width: int
+    height: int
+    asked_for: list[str] = []  # Which of seed, size and negative_prompt the user set.
+
+
+class Judge(Step):
+    image: Image
+    brief: Brief | None = None  # For `classic`'s one score
+    questions: list[str] = []  # For `checklist`
+
+
+class Closing(Model):
+    events: list[Event]
+    batch: str | None = None
+
+
+class Manifest(Model):
+    """A run as the store keeps it."""
+
+    version: int = 1
+    execution: str  # Temporal's own id for this try at the run
+    request: Request
+    result: Status
+    events: list[Event]
+    batch: str | None = None
+
+
+class Delivery(Model):
+    url: str
+    result: Status
+
+
+class Chunk(Model):
+    uri: str
+    offset: int

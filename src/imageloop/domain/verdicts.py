@@ -1,0 +1,44 @@
+"""From a critic's numbers to a verdict."""
+
+import math
+from collections.abc import Sequence
+
+from imageloop.domain.contract import Check, Model
+from imageloop.domain.events import Judged
+from imageloop.domain.text import clip
+
+
+class Verdict(Model):
+    score: float | None
+    accepted: bool
+    feedback: str
+    checks: list[Check]
+
+
+def checklist_score(probabilities: Sequence[float | None]) -> float | None:
+    """The geometric mean, which one missing object sinks. With a check unanswered there is no score."""
+    answered = [probability for probability in probabilities if probability is not None]
+    if not answered or len(answered) < len(probabilities):
+        return None
+    return math.prod(probability ** (1 / len(answered)) for probability in answered)
+
+
+def missed_checks(checks: Sequence[Check]) -> list[str]:
+    """The whole request comes first and fails with any of its parts, so it is named only when none does."""
+    missed = [check.question for check in checks if not check.passed]
+    return missed[1:] if len(missed) > 1 and not checks[0].passed else missed
+
+
+def verdict(judged: Judged, questions: Sequence[str], threshold: float | None) -> Verdict:
+    """`threshold` is the user's, if they set one; else the critic's own applies."""
+    bar = judged.default_threshold if threshold is None else threshold
+    checks = [
+        Check(
+            question=question, probability=probability, passed=probability is not None and probability >= bar
+        )
+        for question, probability in zip(questions, judged.probabilities, strict=False)
+    ]
+    missed = missed_checks(checks)
+    accepted = judged.score is not None and (not missed if checks else judged.score >= bar)
+    feedback = judged.feedback or (clip("Not met: " + " ".join(missed), 400) if missed else "")
+    return Verdict(score=judged.score, accepted=accepted, feedback=feedback, checks=checks)

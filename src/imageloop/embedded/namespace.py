@@ -1,0 +1,34 @@
+"""Setting up the embedded server's namespace. Its own flags for this would add a second to a first start."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest, ListSearchAttributesRequest
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from imageloop.domain.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
+
+RETENTION = timedelta(days=30)  # The server's own is a day.
+ATTRIBUTES = dict.fromkeys((OUTCOME_ATTRIBUTE, BATCH_ATTRIBUTE), IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
+
+
+async def has_search_attributes(client: Client) -> bool:
+    with suppress(RPCError):  # Temporal Cloud doesn't answer this.
+        request = ListSearchAttributesRequest(namespace=client.namespace)
+        found = await client.operator_service.list_search_attributes(request, retry=True)
+        return set(ATTRIBUTES) <= set(found.custom_attributes)
+    return False
+
+
+async def set_up(client: Client) -> None:
+    if await has_search_attributes(client):
+        return
+    update = UpdateNamespaceRequest(namespace=client.namespace)
+    update.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
+    with suppress(RPCError):  # Another command may be doing the same, and the next one tries again.
+        await client.workflow_service.update_namespace(update, retry=True)
+        request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=ATTRIBUTES)
+        await client.operator_service.add_search_attributes(request, retry=True)

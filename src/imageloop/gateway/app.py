@@ -1,0 +1,49 @@
+"""Assembles the application."""
+
+import asyncio
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from imageloop.client import Client
+from imageloop.errors import ImageLoopError
+from imageloop.gateway import images, runs
+from imageloop.gateway import pages as site
+from imageloop.gateway.access import Access
+from imageloop.gateway.errors import Refusal, refuse
+from imageloop.gateway.middleware import Guard
+
+
+def build_app(client: Client, access: Access) -> FastAPI:
+    # FastAPI's own docs pages load their scripts from elsewhere, so `site` has one.
+    app = FastAPI(
+        title="imageloop", version=version("imageloop"), docs_url=None, redoc_url=None, redirect_slashes=False
+    )
+    app.state.client, app.state.access = client, access
+    app.add_middleware(Guard, access=access)
+    for error in (ImageLoopError, RequestValidationError, HTTPException):
+        app.add_exception_handler(error, refuse)
+
+    documented_token = Depends(HTTPBearer(auto_error=False))
+    for router in (runs.router, images.router):
+        refused = {"model": Refusal, "description": "The message names the cause"}
+        app.include_router(router, prefix="/v1", dependencies=[documented_token], responses={"4XX": refused})
+    app.include_router(site.router, include_in_schema=False)
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        """200 if Temporal and the store answer, else 503. It needs no token."""
+        await (await client.cluster()).ping()
+        await asyncio.to_thread(client.archive.store.get, "store-id")
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """This process's metrics, for Prometheus."""
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
+
+    return app

@@ -1,0 +1,70 @@
+"""Errors as replies: a page for people, and for programs the shape that OpenAI's clients read too."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+
+from imageloop import errors
+from imageloop.domain.contract import explain
+from imageloop.domain.text import one_line
+from imageloop.views.render import render
+
+STATUS_OF: dict[type[Exception], int] = {
+    errors.BadInput: 422,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.RunFailed: 502,
+    errors.Unavailable: 503,
+}
+
+
+class Error(BaseModel):
+    message: str
+    type: str
+
+
+class Refusal(BaseModel):
+    error: Error
+
+
+def is_page(request: Request) -> bool:
+    return not request.scope["path"].startswith(("/v1/", "/healthz", "/metrics", "/openapi.json"))
+
+
+def refusal(
+    request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    error = Error(message=one_line(message, 800), type=HTTPStatus(status).name.lower())
+    if is_page(request):
+        page = render("error", title=HTTPStatus(status).phrase, message=error.message, site=True)
+        return HTMLResponse(page, status, headers)
+    # Without that header, OpenAI's clients would pay for a failed run twice more.
+    return JSONResponse(
+        Refusal(error=error).model_dump(), status, {"x-should-retry": "false", **(headers or {})}
+    )
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(request, error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        return refusal(request, 422, explain(map(_located, error.errors())))
+    return refusal(request, STATUS_OF.get(type(error), 500), str(error))
+
+
+def _located(problem: Mapping[str, Any]) -> Mapping[str, Any]:
+    """FastAPI puts "body" or "query" before the field's name."""
+    location = problem["loc"]
+    if problem["type"] == "json_invalid" or (len(location) == 1 and problem["type"] != "value_error"):
+        return {
+            "loc": ["body"],
+            "type": "",
+            "msg": "must be one JSON object, with Content-Type: application/json",
+        }
+    return {**problem, "loc": location[1:]}

@@ -1,0 +1,123 @@
+"""The pages: start a run, watch it, browse, review and rerun. Forms work without scripts."""
+
+from typing import Annotated
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from imageloop.client import new_id
+from imageloop.domain import contract
+from imageloop.domain.links import run_path
+from imageloop.errors import BadInput
+from imageloop.gateway.access import COOKIE, same
+from imageloop.gateway.dependencies import PathId, TheAccess, TheClient
+from imageloop.storage.runs import digest
+from imageloop.views.render import TEMPLATES, render
+from imageloop.views.run_view import Story
+
+RUNS_A_PAGE = 24
+Text = Annotated[str, Form()]
+
+router = APIRouter(default_response_class=HTMLResponse)
+
+
+def served(image: contract.Image, side: int | None = None) -> str:
+    return f"/v1/{image.uri}" + (f"?side={side}" if side else "")
+
+
+def page(name: str, **values: object) -> str:
+    return render(name, site=True, src=served, **values)
+
+
+@router.get("/")
+async def home(client: TheClient, after: str | None = None) -> str:
+    return page("home", listing=await client.runs(RUNS_A_PAGE, after), after=after, form={"id": new_id()})
+
+
+@router.post("/runs")
+async def start(request: Request, client: TheClient) -> Response:
+    form = {name: value for name, value in (await request.form()).items() if isinstance(value, str)}
+    fields: dict[str, object] = {
+        name: value.strip().replace("\r\n", "\n") for name, value in form.items() if value
+    }
+    for name in ("must", "avoid"):
+        fields[name] = [line.strip() for line in form.get(name, "").splitlines() if line.strip()]
+    run_id = form.get("id")  # Chosen with the form, so that a double click starts one run.
+    fields.pop("id", None)
+    try:
+        asked = contract.parse(contract.Request, fields, strict=False)
+    except BadInput as error:
+        return HTMLResponse(
+            page("home", listing=await client.runs(RUNS_A_PAGE), after=None, form=form, error=error), 422
+        )
+    return _see(await client.submit(asked, id=_for_this(run_id, asked)))
+
+
+@router.get("/runs/{id}")
+async def show(run_id: PathId, client: TheClient) -> str:
+    story = Story(await client.status(run_id), await client.events_so_far(run_id))
+    temporal_url = (await client.cluster()).temporal.run_url(run_id)
+    return page("run", story=story, temporal_url=temporal_url, new_id=new_id())
+
+
+@router.post("/runs/{id}/review")
+async def review(run_id: PathId, client: TheClient, pick: Text = "", changes: Text = "") -> Response:
+    place = dict(zip(("round", "slot"), pick.split("."), strict=False))
+    answer = {"action": "approve"} | place if pick else {"action": "change", "changes": changes}
+    await client.review(run_id, contract.parse(contract.Review, answer, strict=False))
+    return _see(run_id)
+
+
+@router.post("/runs/{id}/cancel")
+async def cancel(run_id: PathId, client: TheClient) -> Response:
+    await client.cancel(run_id)
+    return _see(run_id)
+
+
+@router.post("/runs/{id}/rerun")
+async def rerun(
+    run_id: PathId, client: TheClient, from_round: Annotated[int, Form()], rerun_id: Text = ""
+) -> Response:
+    asked = await client.rerun_request(run_id, from_round)
+    return _see(await client.submit(asked, id=_for_this(rerun_id, asked)))
+
+
+@router.get("/login")
+async def login_form(next: str = "/") -> str:
+    return page("login", next=next)
+
+
+@router.post("/login")
+async def login(request: Request, access: TheAccess, token: Text = "", next: Text = "/") -> Response:
+    if not same(token.strip(), access.token):
+        return HTMLResponse(page("login", next=next, error="That is not the token."), 401)
+    response = (
+        _see(unquote(next.removeprefix("/runs/")))
+        if next.startswith("/runs/")
+        else RedirectResponse("/", 303)
+    )
+    secure = (access.public_url or request.url.scheme).startswith("https")
+    response.set_cookie(
+        COOKIE, access.session, max_age=30 * 86400, httponly=True, samesite="lax", secure=secure
+    )
+    return response
+
+
+@router.get("/docs")
+async def docs(request: Request) -> str:
+    return page("docs", api=request.app.openapi())
+
+
+@router.get("/live.js")
+def live_script() -> Response:
+    return Response((TEMPLATES / "live.js").read_bytes(), media_type="text/javascript")
+
+
+def _for_this(form_id: str | None, asked: contract.Request) -> str | None:
+    """Going back and sending the form with other words is another run, not a conflict."""
+    return f"{form_id[:40]}{digest(asked.model_dump_json())[:3]}" if form_id else None
+
+
+def _see(run_id: str) -> Response:
+    return RedirectResponse(run_path(run_id), 303)

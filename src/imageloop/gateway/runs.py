@@ -1,0 +1,130 @@
+"""/v1/runs and /v1/pictures."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from imageloop import pictures
+from imageloop.callbacks import check_callback
+from imageloop.domain.contract import Named, Page, Request, Review, RunId, Status, parse
+from imageloop.domain.links import located, run_path, with_urls
+from imageloop.errors import Conflict, NotFound
+from imageloop.gateway.dependencies import BaseUrl, PathId, TheClient
+from imageloop.gateway.stream import event_stream
+
+MAX_WAIT_SECONDS = 600
+PICTURE: dict[int | str, dict[str, Any]] = {200: {"content": {kind: {} for kind in pictures.EXTENSIONS}}}
+
+router = APIRouter()
+
+
+class Start(Request):
+    id: RunId | None = None
+
+
+@router.post("/runs", status_code=202, response_model=Named, responses={200: {"model": Status}})
+async def start_run(
+    start: Start,
+    client: TheClient,
+    base_url: BaseUrl,
+    wait: Annotated[
+        float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the result")
+    ] = 0,
+) -> Response:
+    """Start a run: 202 with its id, or 200 with its result if it ends within `wait`.
+
+    The same id and request again attach to that run; with another request they are a 409.
+    """
+    request = parse(Request, start.model_dump(exclude={"id"}, exclude_unset=True))
+    check_callback(client.settings, request.callback_url)
+    run_id = await client.submit(request, id=start.id)
+    headers = {"Location": f"/v1{run_path(run_id)}"}
+    if wait:
+        with suppress(TimeoutError):
+            result = with_urls(await asyncio.wait_for(client.ending(run_id), wait), base_url)
+            return Response(result.model_dump_json(), 200, headers, "application/json")
+    return JSONResponse({"id": run_id}, 202, headers)
+
+
+@router.get("/runs")
+async def list_runs(
+    client: TheClient,
+    base_url: BaseUrl,
+    limit: Annotated[int, Query(ge=1, le=200)] = 20,
+    after: Annotated[str | None, Query(description="`next` from the page before")] = None,
+) -> Page:
+    """Open runs, then ended ones, newest first."""
+    page = await client.runs(limit, after)
+    runs = [run.model_copy(update={"image": run.image and located(run.image, base_url)}) for run in page.runs]
+    return page.model_copy(update={"runs": runs})
+
+
+@router.get("/runs/{id}")
+async def get_run(run_id: PathId, client: TheClient, base_url: BaseUrl) -> Status:
+    """The result so far, and the run's state."""
+    return with_urls(await client.status(run_id), base_url)
+
+
+@router.get(
+    "/runs/{id}/events",
+    response_class=StreamingResponse,
+    responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "Nothing is left to send"}},
+)
+async def follow_run(
+    run_id: PathId, client: TheClient, base_url: BaseUrl, last_event_id: Annotated[int, Header(ge=0)] = 0
+) -> Response:
+    """Server-sent events from the run's start, or after `Last-Event-ID`. It closes at the run's end."""
+    so_far = await client.events_so_far(run_id)
+    if so_far and so_far[-1].type == "ended" and last_event_id >= len(so_far):
+        return Response(status_code=204)  # What stops a browser from reconnecting.
+    return StreamingResponse(
+        event_stream(client, run_id, last_event_id, base_url),
+        media_type="text/event-stream",
+        headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
+    )
+
+
+@router.get("/runs/{id}/image", response_class=Response, responses=PICTURE)
+async def get_image(run_id: PathId, client: TheClient, best: bool = False) -> Response:
+    """The accepted picture. Without one it is a 409, unless `best` asks for the best there is."""
+    status = await client.status(run_id)
+    if not status.best:
+        raise (Conflict if status.state == "running" else NotFound)(f"run {run_id} has no picture")
+    if not (status.accepted or best):
+        raise Conflict(f"run {run_id} has no accepted picture; add ?best=true for its best one")
+    image = status.best.image
+    return Response(await client.picture(image), media_type=image.media_type)
+
+
+@router.post("/runs/{id}/cancel", status_code=202)
+async def cancel_run(run_id: PathId, client: TheClient) -> dict[str, str]:
+    """Stop a run. What it has made stays readable."""
+    await client.cancel(run_id)
+    return {"id": run_id}
+
+
+@router.post("/runs/{id}/review", status_code=202)
+async def review_run(run_id: PathId, review: Review, client: TheClient) -> dict[str, str]:
+    """Approve the best picture, pick another by `round` and `slot`, or ask for changes."""
+    await client.review(run_id, review)
+    return {"id": run_id}
+
+
+@router.get("/pictures/{folder}/{name}", response_class=Response, responses=PICTURE)
+async def get_picture(
+    folder: str,
+    name: str,
+    client: TheClient,
+    side: Annotated[int | None, Query(ge=16, le=1024, description="Shrink it to a JPEG of this size")] = None,
+) -> Response:
+    """A picture, by the `url` that a result gives it."""
+    data = await client.picture(f"pictures/{folder}/{name}")
+    media_type = next(kind for kind, extension in pictures.EXTENSIONS.items() if name.endswith(extension))
+    if side:
+        data, media_type = await asyncio.to_thread(pictures.thumbnail, data, side), "image/jpeg"
+    return Response(
+        data, media_type=media_type, headers={"Cache-Control": "private, max-age=31536000, immutable"}
+    )

@@ -1,0 +1,139 @@
+"""From a reply to its named fields, whatever form the model chose."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from imageloop.domain.text import one_line
+from imageloop.prompting.replies import loose_json
+from imageloop.prompting.replies.labels import labelled
+from imageloop.prompting.replies.loose_json import Pairs
+from imageloop.prompting.replies.thinking import without_thinking
+from imageloop.providers.base import Reply
+
+MAX_ANSWER = 50_000  # Characters. Only plain, valid JSON is read past this.
+MAX_WITH_THINKING = 250_000
+MAX_FIELD = 4000
+
+_PLACEHOLDER = re.compile(r"(?:(?:<[^<>]*+>|\[[^\[\]]*+\]|\{\{?[^{}]*+\}\}?)[, ]*+)++|[.…]++|string")
+_WRAPPERS = re.compile(
+    r"answers?|arguments|assessment|content|critique|data|evaluation|json|output|parameters|properties"
+    r"|response|results?|review|verdict"
+)
+_JSON_TYPES = ("string", "number", "integer", "boolean", "array", "object")
+
+
+class Unreadable(Exception):
+    """The reply holds no usable answer. The message tells the model, and the user, why."""
+
+
+@dataclass(frozen=True)
+class Several:
+    """The value of a field that the reply gives more than once, differently."""
+
+    values: list[Any]
+
+
+def fields(reply: Reply) -> dict[str, Any]:
+    """The reply's fields under snake-case keys, without its reasoning, wrappers and echoed templates.
+
+    Strings are single, bounded lines. A field with conflicting values is a `Several`, which is no JSON type.
+    """
+    objects, prose = _split(reply)
+    pairs = [pair for found in objects for pair in _unwrapped(found)]
+    in_json = {key for key, _ in pairs}
+    for label, value in labelled(prose, cut_off=reply.cut_off):
+        # Prose beside JSON mostly comments on it, but another number there is a second opinion.
+        if not _is_template(value) and (_snake(label) not in in_json or value[:1].isdigit()):
+            pairs.append((_snake(label), value))
+    if not pairs:
+        raise Unreadable("it was cut off" if reply.cut_off else "it held no JSON object with an answer")
+    return _merged(pairs, 0)
+
+
+def values(found: dict[str, Any], *names: str) -> list[Any]:
+    """Everything that the reply gives under any of these names."""
+    given = [found[name] for name in names if found.get(name) is not None]
+    return [value for each in given for value in (each.values if isinstance(each, Several) else [each])]
+
+
+def answer_text(reply: Reply) -> str:
+    """The reply without the model's reasoning."""
+    if reply.refusal.strip() and not reply.text.strip():
+        raise Unreadable(f"it was a refusal ({one_line(reply.refusal, 120)})")
+    if len(reply.text) > MAX_WITH_THINKING or len(text := without_thinking(reply.text)) > MAX_ANSWER:
+        raise Unreadable("it was far too long")
+    if not text.strip():
+        raise Unreadable("it was cut off before the answer" if reply.cut_off else "it held no answer")
+    return text
+
+
+def whole_words(text: str, max_length: int | None) -> str:
+    """A server that enforces a schema's `maxLength` closes the string wherever it stands."""
+    # Cleaning has taken off a final space, if there was one: then the text is shorter and its word whole.
+    if len(text) == max_length and text[-1].isalnum() and " " in text:
+        return text.rpartition(" ")[0].rstrip(",;:- ") or text
+    return text
+
+
+def _split(reply: Reply) -> tuple[list[Pairs], str]:
+    with suppress(ValueError, RecursionError):
+        whole = json.loads(reply.text, object_pairs_hook=Pairs, strict=False)
+        if isinstance(whole, Pairs):
+            if reply.text.count(",") > MAX_ANSWER:
+                raise Unreadable("it was far too long")
+            return [whole], ""
+        if isinstance(whole, str):  # Encoded twice
+            reply = Reply(whole, cut_off=reply.cut_off)
+    try:
+        return loose_json.split(answer_text(reply))
+    except loose_json.Broken:
+        raise Unreadable("it was cut off" if reply.cut_off else "its JSON was broken") from None
+
+
+def _unwrapped(pairs: Pairs, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for name, value in pairs:
+        key = _snake(name)
+        if _is_template(value):
+            continue
+        if isinstance(value, Pairs) and depth < loose_json.MAX_DEPTH:
+            namesake = any(_snake(inner) == key for inner, _ in value)
+            if namesake or len(pairs) == 1 or _WRAPPERS.fullmatch(key):
+                yield from _unwrapped(value, depth + 1)
+            if namesake:
+                continue
+        yield key, value
+
+
+def _is_template(value: Any) -> bool:
+    """Our own example or schema, echoed back."""
+    if isinstance(value, Pairs):
+        inside = dict(value)
+        return inside.get("type") in _JSON_TYPES and not {"value", "properties"} & inside.keys()
+    return isinstance(value, str) and bool(_PLACEHOLDER.fullmatch(value.strip()))
+
+
+def _merged(pairs: Iterable[tuple[str, Any]], depth: int) -> dict[str, Any]:
+    seen: dict[str, dict[str, Any]] = {}
+    for key, raw in pairs:
+        value = _cleaned(raw, depth + 1)
+        seen.setdefault(key, {})[repr(value)] = value
+    distinct = {key: list(found.values()) for key, found in seen.items()}
+    return {key: found[0] if len(found) == 1 else Several(found) for key, found in distinct.items()}
+
+
+def _cleaned(value: Any, depth: int) -> Any:
+    if depth > loose_json.MAX_DEPTH:
+        raise Unreadable("its JSON was nested too deeply")
+    if isinstance(value, Pairs):
+        return _merged(((_snake(key), inner) for key, inner in value), depth)
+    if isinstance(value, list):
+        return [_cleaned(item, depth + 1) for item in value]
+    return one_line(value, MAX_FIELD) if isinstance(value, str) else value
+
+
+def _snake(name: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[:80]))).lower()

@@ -1,0 +1,25 @@
+"""One module for each wire protocol or in-process model, imported only when a role uses it."""
+
+from pkgutil import resolve_name
+
+from imageloop.providers.base import Chat, Generator
+from imageloop.roles import Role
+
+CHATS = {"openai": "openai_chat:OpenAIChat", "transformers": "local.transformers_chat:TransformersChat"}
+GENERATORS = {
+    "ovh": "ovh:OvhGenerator",
+    "openai": "openai_images:OpenAIImages",
+    "comfyui": "comfyui.generator:ComfyUI",
+    "a1111": "a1111:Automatic1111",
+    "diffusers": "local.diffusers_generator:DiffusersSdxl",
+}
+
+
+def chat_for(role: Role) -> Chat:
+    chat: Chat = resolve_name(f"{__name__}.{CHATS[role.kind]}")(role)
+    return chat
+
+
+def generator_for(role: Role) -> Generator:
+    generator: Generator = resolve_name(f"{__name__}.{GENERATORS[role.kind]}")(role)
+    return generator

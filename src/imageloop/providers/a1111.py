@@ -1,0 +1,184 @@
+"""AUTOMATIC1111 and Forge. One call blocks until the picture is done; the other routes are optional."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from imageloop.providers.base import Generator, Order
+from imageloop.providers.errors import Flaky, ProviderError, Rejected
+from imageloop.providers.generating import (
+    DEFAULT_STEPS,
+    from_base64,
+    given,
+    meanwhile,
+    not_on_offer,
+    quoted,
+    reading,
+)
+from imageloop.providers.http import Http
+from imageloop.providers.progress import pulse
+from imageloop.providers.prompt_syntax import for_a1111
+from imageloop.roles import Role
+
+POLL_SECONDS = 1.0
+NEARLY_DONE = 0.9
+
+
+class Task(BaseModel):
+    """What the server says of our task id."""
+
+    active: bool = False
+    queued: bool = False
+    progress: float | None = None
+
+
+class State(BaseModel):
+    """Of whichever job runs, or ran last."""
+
+    interrupted: bool = False
+    skipped: bool = False
+    job_count: int = 0
+    sampling_step: int = 0
+    sampling_steps: int = 0
+
+    @property
+    def cut_short(self) -> bool:
+        return self.interrupted or self.skipped
+
+
+@dataclass
+class Watch:
+    began: bool = False
+    cut_short: bool = False
+
+
+class Automatic1111(Generator):
+    def __init__(self, role: Role) -> None:
+        super().__init__(role)
+        self.http = Http(role, basic_auth=True)
+
+    async def draw(self, order: Order) -> bytes:
+        body = await self._choices() | {
+            "prompt": for_a1111(order.prompt),
+            "negative_prompt": for_a1111(order.negative_prompt),
+            "seed": order.seed,
+            "width": order.width,
+            "height": order.height,
+            "force_task_id": order.job_id,
+        }
+        watch = Watch()
+        with meanwhile(self._watch(order, watch)):
+            reply = await self._api("POST", "txt2img", json=body)
+        # An interrupted job answers 200 too. Its flag stays up until the next job begins.
+        if watch.began and not watch.cut_short:
+            last = await self._state()
+            watch.cut_short = last.cut_short and last.job_count == 0
+        if watch.cut_short:
+            raise Flaky(f"{self.role.label} was interrupted before the picture was finished")
+        with reading(self.role, "picture"):
+            return from_base64(reply["images"][0])
+
+    async def abandon(self, order: Order) -> None:
+        await self._interrupt(await self._task(order))
+
+    async def diagnose(self) -> str:
+        await self._choices()
+        options = await self._api("GET", "options", timeout=15)
+        with reading(self.role, "options"):
+            loaded = options.get("sd_model_checkpoint")
+        return f"checkpoint {quoted(self.role, self.role.model or loaded or 'not loaded yet')}"
+
+    async def close(self) -> None:
+        await self.http.close()
+
+    async def _api(self, method: str, route: str, **options: Any) -> Any:
+        try:
+            return await self.http.json(method, f"{self.role.url}/sdapi/v1/{route}", **options)
+        except Rejected as error:
+            if error.status == 404:
+                raise Rejected(f"{error}, and that the server was started with --api", 404) from None
+            raise
+
+    async def _choices(self) -> dict[str, Any]:
+        """Names are checked here, because the server would draw with a substitute and say nothing."""
+        role = self.role
+        return given(
+            steps=role.steps or DEFAULT_STEPS,
+            cfg_scale=role.guidance,
+            sampler_name=await self._sampler(role.sampler) if role.sampler else None,
+            override_settings={"sd_model_checkpoint": await self._checkpoint()} if role.model else None,
+        )
+
+    async def _checkpoint(self) -> str:
+        if (models := await self._list("sd-models")) is None:
+            return self.role.model
+        with reading(self.role, "list of checkpoints"):
+            for model in models:
+                title = str(model["title"])  # "file.safetensors [hash]"
+                if self.role.model in (title, title.split(" [")[0], model["model_name"], model.get("hash")):
+                    return title
+            raise not_on_offer(self.role, "MODEL", self.role.model, [model["model_name"] for model in models])
+
+    async def _sampler(self, wanted: str) -> str:
+        if (samplers := await self._list("samplers")) is None:
+            return wanted
+        with reading(self.role, "list of samplers"):
+            # Since 1.9 the schedule is listed apart, but may still follow the name: "DPM++ 2M Karras".
+            endings = ["", *(f" {schedule['label']}" for schedule in await self._list("schedulers") or [])]
+            for sampler in samplers:
+                for name in (sampler["name"], *sampler.get("aliases", [])):
+                    for ending in endings:
+                        if wanted.lower() == f"{name}{ending}".lower():
+                            return f"{sampler['name']}{ending}"
+            raise not_on_offer(self.role, "SAMPLER", wanted, [sampler["name"] for sampler in samplers])
+
+    async def _list(self, route: str) -> Any:
+        try:
+            return await self._api("GET", route)
+        except Rejected as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def _watch(self, order: Order, watch: Watch) -> None:
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            watch.began = True
+            task = await self._task(order)
+            if task.active and task.queued:
+                # We wait behind an earlier try of our own, whose picture nobody can collect.
+                await self._interrupt(task)
+            elif task.queued:
+                pulse().queued("waiting in the server's queue")
+            elif task.active:
+                state = await self._state()
+                watch.cut_short |= state.cut_short
+                if state.sampling_steps:
+                    pulse().step(state.sampling_step, state.sampling_steps)
+
+    async def _interrupt(self, task: Task) -> None:
+        # This stops whatever runs, so leave a job that may give way to a stranger's before the call lands.
+        if task.active and (task.progress or 0) < NEARLY_DONE:
+            await self._optional("POST", "/sdapi/v1/interrupt")
+
+    async def _task(self, order: Order) -> Task:
+        question = {"id_task": order.job_id, "live_preview": False}
+        try:
+            return Task.model_validate(await self._optional("POST", "/internal/progress", json=question))
+        except ValidationError:
+            return Task()
+
+    async def _state(self) -> State:
+        reply = await self._optional("GET", "/sdapi/v1/progress?skip_current_image=true")
+        try:
+            return State.model_validate(reply["state"])
+        except (ValidationError, LookupError, TypeError):
+            return State()
+
+    async def _optional(self, method: str, path: str, **options: Any) -> Any:
+        try:
+            return await self.http.json(method, self.role.url + path, timeout=5, **options)
+        except ProviderError:
+            return None

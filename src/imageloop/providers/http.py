@@ -1,0 +1,132 @@
+"""HTTP for every provider: one kind of client, bounded replies, and one reading of failures."""
+
+import json
+import math
+import ssl
+import time
+from base64 import b64encode
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any
+
+import httpx
+
+from imageloop.domain.text import one_line
+from imageloop.providers.errors import Busy, Down, Flaky, ProviderError, Refused, Rejected
+from imageloop.roles import Role, may_use_proxy, origin
+
+MAX_REPLY_BYTES = 96 * 2**20  # The largest picture, in base64.
+POLICY_WORDS = ("moderation_blocked", "content_policy", "content policy", "nsfw", "safety system")
+
+
+@cache
+def tls() -> ssl.SSLContext:
+    """Shared, because reading the trusted certificates is slow."""
+    return httpx.create_ssl_context()
+
+
+class Http:
+    """A role's connection. It follows no redirect, and sends the key to the role's own host alone."""
+
+    def __init__(self, role: Role, *, basic_auth: bool = False) -> None:
+        self.role = role
+        self.authorization = f"Basic {basic(role.key)}" if basic_auth else f"Bearer {role.key}"
+        self._client: httpx.AsyncClient | None = None
+
+    def headers(self, url: str) -> dict[str, str]:
+        ours = self.role.key and origin(url) == origin(self.role.url)
+        return {"Authorization": self.authorization} if ours else {}
+
+    async def send(self, method: str, url: str, *, accept: str = "*/*", **options: Any) -> bytes:
+        """The body of a successful reply; anything else is a `ProviderError`."""
+        self._client = self._client or httpx.AsyncClient(
+            verify=tls(),
+            trust_env=may_use_proxy(self.role.url),
+            timeout=httpx.Timeout(None, connect=5),
+            limits=httpx.Limits(max_connections=None),
+        )
+        headers = self.headers(url) | {"Accept": accept}
+        body = bytearray()
+        try:
+            async with self._client.stream(method, url, headers=headers, **options) as response:
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise Flaky(f"{self.role.label} sent more than {MAX_REPLY_BYTES // 2**20} MB")
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise unreachable(self.role, error) from None
+        except httpx.HTTPError as error:
+            raise Flaky(f"{self.role.label} dropped the connection ({type(error).__name__})") from None
+        if not response.is_success:
+            raise failure(self.role, response.status_code, response.headers, bytes(body))
+        return bytes(body)
+
+    async def json(self, method: str, url: str, **options: Any) -> Any:
+        body = await self.send(method, url, accept="application/json", **options)
+        try:
+            return json.loads(body)
+        except (ValueError, RecursionError):
+            raise Flaky(f"{self.role.label} sent no JSON: {error_text(self.role, body)}") from None
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+
+
+def basic(key: str) -> str:
+    return b64encode(key.encode()).decode()
+
+
+def redact(role: Role, text: str) -> str:
+    """Services echo keys, in errors and even in replies."""
+    if len(role.key) < 6:  # A placeholder such as "x" is no secret, and would match ordinary words.
+        return text
+    for form in (role.key, json.dumps(role.key)[1:-1], basic(role.key), role.key.partition(":")[2]):
+        text = text.replace(form, "[key]") if len(form) >= 6 else text
+    return text
+
+
+def unreachable(role: Role, cause: BaseException) -> Down:
+    reason = one_line(redact(role, str(cause)), 80) or "no answer"
+    return Down(f"{role.label} can't be reached ({reason}); check {role.variable('URL')}")
+
+
+def failure(role: Role, status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
+    message = f"{role.label} answered {status}: {error_text(role, body)}"
+    hints = body[:20_000].decode(errors="replace").lower()
+    if status == 429 and "insufficient_quota" not in hints:
+        return Busy(message, _retry_after(headers))
+    if status == 408 or status >= 500:
+        return Flaky(message)
+    if status in (400, 403, 422) and any(word in hints for word in POLICY_WORDS):
+        return Refused(message)
+    if status in (401, 402, 403, 429):
+        settings = ["API_KEY"]
+    else:
+        settings = ["MODEL", "URL"] if role.model and status >= 400 else ["URL"]
+    return Rejected(f"{message}; check {' and '.join(map(role.variable, settings))}", status)
+
+
+def error_text(role: Role, body: bytes) -> str:
+    text = body[:100_000].decode(errors="replace")
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError):
+        found = text
+    for name in ("error", "message", "detail"):
+        if isinstance(found, dict) and found.get(name):
+            found = found[name]
+    return one_line(redact(role, str(found)), 200) or "(no text)"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("retry-after", "")
+    try:
+        seconds = float(value)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(value).timestamp() - time.time()
+        except ValueError:
+            return None
+    return seconds if math.isfinite(seconds) and seconds > 0 else None

@@ -1,0 +1,46 @@
+"""OVHcloud AI Endpoints' SDXL: two prompts in, one picture out."""
+
+from imageloop.providers.base import Generator, Order
+from imageloop.providers.errors import Busy, Rejected
+from imageloop.providers.http import Http
+from imageloop.providers.prompt_syntax import without_tags
+from imageloop.roles import Role
+
+RETIREMENT = "OVH's SDXL is reported to retire on 2027-02-10"
+
+
+class OvhGenerator(Generator):
+    def __init__(self, role: Role) -> None:
+        super().__init__(role)
+        self.http = Http(role)
+
+    @property
+    def ignores(self) -> frozenset[str]:
+        return frozenset({"seed", "size"})
+
+    async def draw(self, order: Order) -> bytes:
+        body = {"prompt": without_tags(order.prompt), "negative_prompt": without_tags(order.negative_prompt)}
+        try:
+            return await self.http.send("POST", self.role.url, json=body, accept="application/octet-stream")
+        except Rejected as error:
+            if error.status not in (404, 410):
+                raise
+            others = f"{self.role.variable('KIND')} can be comfyui, a1111, openai or diffusers"
+            raise Rejected(f"{error}. {RETIREMENT}: {others}", error.status) from None
+
+    async def diagnose(self) -> str:
+        """A GET draws nothing, yet meets the gateway that checks keys."""
+        try:
+            await self.http.send("GET", self.role.url, timeout=15)
+        except Busy:
+            return f"answers, but is rate limited right now; {RETIREMENT}"
+        except Rejected as error:
+            # The route takes only POST, and a gateway may say so in any of these ways.
+            if error.status == 404:
+                return f"the host answers, but only a drawing can tell if the path is right; {RETIREMENT}"
+            if error.status not in (400, 405, 415, 422):
+                raise
+        return f"answers ({'with a' if self.role.key else 'no'} key; nothing was drawn); {RETIREMENT}"
+
+    async def close(self) -> None:
+        await self.http.close()

@@ -1,0 +1,19 @@
+"""Bytes by key, in a folder or on S3. Calls block, and raise `Unavailable` when the store fails."""
+
+from typing import TYPE_CHECKING
+
+from imageloop.storage.blobs import Store
+from imageloop.storage.folder import FolderStore
+
+if TYPE_CHECKING:
+    from imageloop.settings import Settings
+
+__all__ = ["Store", "open_store"]
+
+
+def open_store(settings: "Settings") -> Store:
+    if settings.store:
+        from imageloop.storage.s3 import S3Store
+
+        return S3Store(settings.store)
+    return FolderStore(settings.home)

@@ -1,0 +1,74 @@
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+
+from obstore import exceptions, store
+
+from imageloop.domain.text import one_line
+from imageloop.errors import Unavailable
+from imageloop.storage.blobs import Store
+
+_LOST_RACE = (exceptions.AlreadyExistsError, exceptions.PreconditionError)
+
+
+class S3Store(Store):
+    """Credentials, region and endpoint come from the usual AWS_* variables."""
+
+    def __init__(self, url: str) -> None:
+        self.location = url
+        with self._reported():
+            self.bucket = store.S3Store.from_url(
+                url,
+                client_options={"allow_http": True},  # Only an AWS_ENDPOINT that says http:// uses it.
+                retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
+            )
+
+    def get(self, key: str) -> bytes | None:
+        with self._reported(), suppress(FileNotFoundError):
+            return bytes(self.bucket.get(key).bytes())
+        return None
+
+    def put(self, key: str, data: bytes, *, replace: bool = True) -> bool:
+        with self._reported(), suppress(*_LOST_RACE):
+            self.bucket.put(key, data, mode="overwrite" if replace else "create", use_multipart=False)
+            return True
+        return False
+
+    def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        with self._reported():
+            while True:
+                value = tag = None
+                with suppress(FileNotFoundError):
+                    found = self.bucket.get(key)
+                    tag, value = found.meta["e_tag"], bytes(found.bytes())
+                with suppress(*_LOST_RACE):
+                    if (changed := change(value)) is not None:
+                        self.bucket.put(key, changed, mode={"e_tag": tag} if tag else "create")
+                    return
+
+    def delete(self, key: str) -> None:
+        with self._reported(), suppress(FileNotFoundError):
+            self.bucket.delete(key)
+
+    def keys(self, folder: str, after: str = "") -> Iterator[str]:
+        with self._reported():
+            for chunk in self.bucket.list(folder, offset=after or None):
+                yield from (found["path"] for found in chunk)
+
+    def modified(self, key: str) -> float:
+        with self._reported():
+            return self.bucket.head(key)["last_modified"].timestamp()
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.BaseError, OSError) as error:
+            # S3's error documents repeat the access key and the signed request, so keep the code alone.
+            said = str(error).partition("\n\n")[0]
+            code = re.search(r"<Code>(\w+)</Code>", said)
+            reason = code[1] if code else one_line(said.partition("<")[0], 200)
+            raise Unavailable(
+                f"the store {self.location} failed ({reason}); check IMAGELOOP_STORE and the AWS_* variables"
+            ) from None

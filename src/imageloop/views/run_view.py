@@ -1,0 +1,79 @@
+"""A run arranged for showing: what changed, what each round cost, and the checks against the candidates."""
+
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import pairwise
+
+from imageloop.domain.contract import Candidate, Check, Request, Round, Status
+from imageloop.domain.events import Event
+
+Piece = tuple[str, str]  # "same", "del" or "ins", and the words
+
+
+@dataclass(frozen=True)
+class Chapter:
+    round: Round
+    prompt: list[Piece]
+    negative_prompt: list[Piece]
+    why: str
+    problems: list[str]
+    seconds: float
+    tokens: int
+
+    @property
+    def score(self) -> float | None:
+        return max((each.score for each in self.round.candidates if each.score is not None), default=None)
+
+
+class Story:
+    def __init__(self, status: Status, events: list[Event]) -> None:
+        self.status, self.events = status, events
+        starts = [event.request for event in events if event.type == "started"]
+        self.request: Request | None = starts[-1] if starts else None
+        self.candidates = [candidate for played in status.rounds for candidate in played.candidates]
+        self.chapters = [
+            self._chapter(played, before) for before, played in pairwise([None, *status.rounds]) if played
+        ]
+
+    def grid(self) -> dict[str, list[Check | None]]:
+        """For each question, its answer from each candidate."""
+        answers = [{check.question: check for check in each.checks} for each in self.candidates]
+        questions = dict.fromkeys(question for checks in answers for question in checks)
+        return {question: [checks.get(question) for checks in answers] for question in questions}
+
+    def is_best(self, candidate: Candidate) -> bool:
+        best = self.status.best
+        return bool(best and (best.round, best.slot) == (candidate.round, candidate.slot))
+
+    def _chapter(self, played: Round, before: Round | None) -> Chapter:
+        now = played.candidates[0] if played.candidates else None
+        then = before.candidates[0] if before and before.candidates else now
+        events = [event for event in self.events if event.round == played.number]
+        why = f"Rewritten, as {played.reason}" if played.reason else ""
+        if not why and before and now and then and now.prompt == then.prompt:
+            why = "The same prompt, with new seeds"
+        return Chapter(
+            round=played,
+            prompt=changes(then.prompt, now.prompt) if now and then else [],
+            negative_prompt=changes(then.negative_prompt, now.negative_prompt) if now and then else [],
+            why=why,
+            problems=list(dict.fromkeys(event.message for event in events if event.type == "problem")),
+            seconds=sum(
+                max((event.at - last.at).total_seconds(), 0)
+                for last, event in pairwise(self.events)
+                if event.round == played.number and event.type not in ("started", "reviewed")
+            ),
+            tokens=sum(event.input_tokens + event.output_tokens for event in events),
+        )
+
+
+def changes(old: str, new: str) -> list[Piece]:
+    if old == new:
+        return [("same", new)] if new else []
+    before, after = old.split(), new.split()
+    pieces = []
+    for kind, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
+        if kind != "equal":
+            pieces.append(("del", " ".join(before[start:end])))
+        pieces.append(("same" if kind == "equal" else "ins", " ".join(after[new_start:new_end])))
+    return [piece for piece in pieces if piece[1]]

@@ -1,0 +1,31 @@
+import pytest
+
+from imageloop.providers import a1111, generator_for
+from imageloop.providers.comfyui import generator as comfyui
+from imageloop.roles import Role
+from tests.support.tiny_sdxl import build_tiny_sdxl
+
+
+@pytest.fixture(autouse=True)
+def quick_polling(monkeypatch):
+    monkeypatch.setattr(comfyui, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(a1111, "POLL_SECONDS", 0.02)
+
+
+@pytest.fixture
+async def make():
+    """Makes generators from settings, and closes them afterwards."""
+    made = []
+
+    def generator(kind, url="", **settings):
+        made.append(generator_for(Role(name="generator", kind=kind, url=url, **settings)))
+        return made[-1]
+
+    yield generator
+    for each in made:
+        await each.close()
+
+
+@pytest.fixture(scope="session")
+def tiny_sdxl(tmp_path_factory):
+    return str(build_tiny_sdxl(tmp_path_factory.mktemp("tiny-sdxl")))

@@ -1,0 +1,141 @@
+"""One suite for both stores, and workers that share nothing but Temporal and S3."""
+
+import asyncio
+import os
+import subprocess
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from imageloop import Unavailable
+from imageloop.embedded.binary import conda_program
+from imageloop.storage.folder import FolderStore
+from imageloop.storage.s3 import S3Store
+from tests.support.machine import Machine, free_port
+from tests.support.models import hung_up, scored, until
+
+PARTS = ("s3", "master", "volume", "filer")
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """A real S3 server on loopback, and the variables that reach it."""
+    folder, ports = tmp_path_factory.mktemp("seaweedfs"), {part: free_port() for part in PARTS}
+    command = [asyncio.run(conda_program("weed", "seaweedfs")), "server", "-s3", f"-dir={folder}"]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64", "-volume.max=50"]
+    command += ["-master.telemetry=false", "-s3.port.iceberg=0"]
+    for part, port in ports.items():
+        command += [f"-{part}.port={port}", f"-{part}.port.grpc={free_port()}"]
+    keys = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "secret-for-tests"}
+    endpoint = f"http://127.0.0.1:{ports['s3']}"
+
+    def made_bucket():
+        assert server.poll() is None, (folder / "log").read_text()[-2000:]
+        with suppress(httpx.HTTPError):
+            httpx.get(endpoint)
+            return httpx.put(f"http://127.0.0.1:{ports['filer']}/buckets/pictures/a", content=b"a").is_success
+
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | keys, stdout=log, stderr=log)
+    try:
+        until(made_bucket, 120)
+        yield keys | {"AWS_ENDPOINT": endpoint}
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
+def store(request, tmp_path, monkeypatch):
+    if request.param == "folder":
+        return FolderStore(tmp_path / "store")
+    for name, value in request.getfixturevalue("s3").items():
+        monkeypatch.setenv(name, value)
+    return S3Store(f"s3://pictures/{uuid.uuid4()}")
+
+
+def test_a_value_is_kept_replaced_only_if_asked_and_deleted(store):
+    assert store.get("a/b/c") is None and store.put("a/b/c", b"1", replace=False)
+    assert not store.put("a/b/c", b"2", replace=False) and store.get("a/b/c") == b"1"
+    assert store.put("a/b/c", b"3") and store.get("a/b/c") == b"3"
+    assert abs(store.modified("a/b/c") - time.time()) < 60
+
+    store.delete("a/b/c")
+    store.delete("a/b/c")
+    assert store.get("a/b/c") is None and list(store.keys("a")) == []
+
+
+def test_keys_come_in_order_from_where_the_last_page_ended(store):
+    keys = ["i/1/1", "i/1/2", "i/2/1", "i/3/1"]
+    for key in [*reversed(keys), "j/1/1"]:
+        store.put(key, b"x")
+
+    assert [list(store.keys("i", after)) for after in ["", *keys]] == [keys[start:] for start in range(5)]
+
+
+def test_no_update_is_lost(store):
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: store.update("t/n", lambda value: (value or b"") + b"x"), range(20)))
+
+    assert store.get("t/n") == b"x" * 20
+
+
+def test_a_write_that_runs_out_of_room_leaves_nothing_behind(tmp_path):
+    resource = pytest.importorskip("resource")
+    store, limits = FolderStore(tmp_path / "store"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    store.put("a/b", b"whole")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_000, limits[1]))
+    try:
+        with pytest.raises(Unavailable, match="IMAGELOOP_HOME"):
+            store.put("a/b", bytes(6_000_000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    assert [path.read_bytes() for path in store.root.rglob("*") if path.is_file()] == [b"whole"]
+
+
+def test_an_s3_that_is_down_is_named(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+
+    with pytest.raises(Unavailable, match=r"s3://pictures failed.*IMAGELOOP_STORE"):
+        S3Store("s3://pictures").get("a")
+
+
+@pytest.mark.slow
+def test_workers_that_share_only_temporal_and_s3_finish_each_others_runs(s3, machine, models, tmp_path):
+    shared = {"TEMPORAL_ADDRESS": machine.temporal(), "IMAGELOOP_STORE": f"s3://pictures/{uuid.uuid4()}"} | s3
+    models.script("critique", scored(0.1), lambda call: hung_up(call, 60) and None, scored(0.9))
+    with (
+        Machine(tmp_path / "first", **shared, **models.environment) as first,
+        Machine(tmp_path / "second", **shared, **models.environment) as second,
+        Machine(tmp_path / "laptop", **shared) as laptop,
+    ):
+        doomed = first.worker()
+        run = laptop.spawn("run", "a cat", "--strategy", "classic", "--json")
+        until(lambda: models.count("critique") == 2, 90)
+        doomed.kill()
+        second.worker()
+
+        assert run.finished().json["best"]["round"] == 2 and models.count("generate") == 2
+        assert [each["id"] for each in laptop.run("list", "--json").json] == [run.json["id"]]
+        assert not list(tmp_path.glob("*/home/pictures"))
+
+
+def test_a_worker_that_only_draws_needs_no_other_settings(machine, models, tmp_path):
+    shared = {"TEMPORAL_ADDRESS": machine.temporal(), "IMAGELOOP_HOME": str(tmp_path / "shared")}
+    drawing = {name: value for name, value in models.environment.items() if "GENERATOR" in name}
+    others = {name: value for name, value in models.environment.items() if name not in drawing}
+    with (
+        Machine(tmp_path / "cpu", **shared, **others) as cpu,
+        Machine(tmp_path / "gpu", **shared, **drawing) as gpu,
+    ):
+        cpu.worker("--role", "loop", "--role", "refiner", "--role", "critic")
+        drawer = gpu.worker("--role", "generator")
+
+        assert cpu.run("run", "a cat").returncode == 0
+        assert '"step": "generate"' in drawer.err and '"step": "critique"' not in drawer.err
