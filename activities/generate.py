@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from imageloop import pictures
 from imageloop.activities.jobs import patiently
-from imageloop.domain.contract import Image
 from imageloop.domain.events import Drawn, Problem
 from imageloop.domain.messages import Draw
+from imageloop.domain.result import Image
 from imageloop.errors import BadInput, ImageLoopError
 from imageloop.prompting.prompt_length import clip_tokens
 from imageloop.providers.base import Generator, Order

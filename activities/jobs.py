@@ -33,7 +33,7 @@ async def patiently(action: Callable[Arguments, T], *args: Arguments.args, **kwa
         try:
             return await asyncio.to_thread(action, *args, **kwargs)
         except Unavailable as error:
-            pulse.pulse().note = f"waiting: {error}"
+            pulse.progress().note = f"waiting: {error}"
             telemetry.retried("store", "outage", str(error))
             await asyncio.sleep(2)
 
@@ -47,7 +47,7 @@ def step_key() -> str:
 @dataclass
 class Job:
     execution: str | None
-    pulse: pulse.Pulse
+    pulse: pulse.Progress
     task: asyncio.Task[Event] = field(init=False)
     unwanted: bool = False
 
@@ -76,7 +76,7 @@ class Jobs:
 
         # If the server was away and tries the step again, the call that is still in flight serves.
         if not (job := self.running.get(key)):
-            job = self.running[key] = Job(info.workflow_run_id, pulse.Pulse(draining=self.draining))
+            job = self.running[key] = Job(info.workflow_run_id, pulse.Progress())
             job.task = asyncio.create_task(self._work(job, key, work, abandon))
             job.task.add_done_callback(lambda _: self.running.pop(key))
         try:
@@ -99,7 +99,7 @@ class Jobs:
         while not job.task.done():
             await asyncio.wait([job.task], timeout=BEAT_SECONDS)
             if not job.task.done():
-                activity.heartbeat({"note": job.pulse.note, "progress": job.pulse.progress})
+                activity.heartbeat({"note": job.pulse.note, "progress": job.pulse.fraction})
         # A step that ends while its run is closing makes Temporal do the closing again, so wait to be told.
         while job.unwanted and not self.draining.is_set():
             with suppress(TimeoutError):
@@ -127,6 +127,10 @@ class Jobs:
             await patiently(self.store.put, f"{key}.json", event.model_dump_json().encode())
         telemetry.stepped(activity.info().activity_type, event, time.monotonic() - began)
         return event
+
+    @property
+    def in_flight(self) -> int:
+        return sum(not job.unwanted for job in self.running.values())
 
     def drop(self, execution: str | None) -> None:
         """Stop an ended run's calls on this worker now. Other workers learn it from their next heartbeat."""

@@ -11,9 +11,10 @@ from temporalio.exceptions import ApplicationError
 from imageloop import sandbox, telemetry
 from imageloop.activities.jobs import Jobs, step_key
 from imageloop.callbacks import check_callback
-from imageloop.domain.contract import SEEDS, Request, Rerun, Status
 from imageloop.domain.events import Event, Started
 from imageloop.domain.messages import Chunk, Closing, Manifest, Plan
+from imageloop.domain.request import SEEDS, Request, Rerun
+from imageloop.domain.result import Status
 from imageloop.domain.run import Run, portable
 from imageloop.errors import BadInput, Conflict, ImageLoopError, Unavailable
 from imageloop.settings import Settings

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from imageloop.cli.shell import main
-from imageloop.domain.contract import Brief
+from imageloop.domain.request import Brief
 from imageloop.prompting import wording
 from imageloop.prompting.checklist import write_checks
 from imageloop.prompting.critic import critique, default_threshold

@@ -8,7 +8,7 @@ from collections import Counter
 from PIL import Image
 
 from bench.rig import Figure, command, machine
-from imageloop.domain.contract import Candidate
+from imageloop.domain.result import Candidate
 from imageloop.domain.run import rank
 from imageloop.sandbox.scene import COLOURS, FORMS, Shape, Want, wants
 

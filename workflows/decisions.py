@@ -2,8 +2,9 @@
 
 from datetime import datetime
 
-from imageloop.domain.contract import Candidate, Prompt, StopReason
 from imageloop.domain.events import Ended
+from imageloop.domain.request import Prompt
+from imageloop.domain.result import Candidate, StopReason
 from imageloop.domain.run import Run
 from imageloop.domain.text import clip
 from imageloop.domain.verdicts import missed_checks

@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
-from imageloop.domain.contract import MAX_CANDIDATES, MAX_ROUNDS, SEEDS
 from imageloop.domain.events import Drawn
 from imageloop.domain.messages import Attempt, Draw, Judge, ListChecks, Plan, Refine
+from imageloop.domain.request import MAX_CANDIDATES, MAX_ROUNDS, SEEDS
 from imageloop.domain.run import Run, rank
 from imageloop.workflows.decisions import FIRST_PROMPT, prompt_of
 

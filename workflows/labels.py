@@ -3,8 +3,9 @@
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
-from imageloop.domain.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE, Candidate, Status
 from imageloop.domain.messages import Draw, Judge, Plan, Refine, Step
+from imageloop.domain.names import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
+from imageloop.domain.result import Candidate, Status
 from imageloop.domain.run import Run
 from imageloop.domain.text import markdown_text
 

@@ -9,9 +9,12 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from imageloop.domain.contract import WORKFLOW, Request, Review, Status, StopReason, parse
 from imageloop.domain.events import AwaitingReview, Drawn, Event, Problem, Reviewed
 from imageloop.domain.messages import Closing, Plan, Step
+from imageloop.domain.model import parse
+from imageloop.domain.names import WORKFLOW
+from imageloop.domain.request import Request, Review
+from imageloop.domain.result import Status, StopReason
 from imageloop.domain.reviews import check_review
 from imageloop.domain.run import BLANKS_IN_A_SLOT, Run, portable
 from imageloop.errors import BadInput, ImageLoopError

@@ -5,8 +5,8 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from imageloop.domain.contract import PICTURE_WORKFLOW
 from imageloop.domain.messages import Chunk
+from imageloop.domain.names import PICTURE_WORKFLOW
 
 
 @workflow.defn(name=PICTURE_WORKFLOW)

@@ -5,8 +5,8 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from imageloop.domain.contract import Status
 from imageloop.domain.messages import Delivery
+from imageloop.domain.result import Status
 
 ONE_TRY = timedelta(seconds=15)
 KEEP_TRYING = timedelta(days=3)

@@ -7,14 +7,15 @@ from imageloop.errors import BadInput, BadSettings, Conflict, ImageLoopError, No
 
 if TYPE_CHECKING:
     from imageloop.client import Client, draw
-    from imageloop.domain.contract import Request, Review, Status
+    from imageloop.domain.request import Request, Review
+    from imageloop.domain.result import Status
 
 _LATE = {
     "Client": "client",
     "draw": "client",
-    "Request": "domain.contract",
-    "Review": "domain.contract",
-    "Status": "domain.contract",
+    "Request": "domain.request",
+    "Review": "domain.request",
+    "Status": "domain.result",
 }
 
 __all__ = [

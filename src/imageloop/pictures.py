@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from PIL import Image as Pillow
 from PIL import ImageOps
 
-from imageloop.domain.contract import Image
+from imageloop.domain.result import Image
 from imageloop.errors import BadInput
 
 MAX_BYTES = 64 * 2**20

@@ -10,7 +10,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from imageloop.domain.contract import TASK_QUEUE
+from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.text import one_line
 from imageloop.errors import BadSettings
 from imageloop.roles import ROLES, Kind, Role, RoleName, RoleSettings, checked_key, checked_url, origin

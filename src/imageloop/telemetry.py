@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from prometheus_client import Counter, Histogram
 
-from imageloop.domain.contract import Status
 from imageloop.domain.events import Event, Problem
+from imageloop.domain.result import Status
 
 log = logging.getLogger("imageloop")
 log.addHandler(logging.NullHandler())

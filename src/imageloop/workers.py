@@ -14,17 +14,16 @@ from imageloop.activities.jobs import Jobs
 from imageloop.activities.records import Records
 from imageloop.activities.steps import Steps
 from imageloop.activities.webhook import Webhooks
-from imageloop.client.connection import Temporal, cluster_name
+from imageloop.client.connection import Temporal
 from imageloop.domain.messages import Plan
 from imageloop.domain.text import one_line
-from imageloop.embedded.leases import lease
 from imageloop.embedded.namespace import has_search_attributes
 from imageloop.errors import BadSettings, Unavailable
 from imageloop.providers.factory import open_services
 from imageloop.roles import ROLES, Role, RoleName
 from imageloop.settings import Settings
 from imageloop.storage import open_store
-from imageloop.storage.runs import Archive
+from imageloop.storage.runs import Archive, cluster_name
 from imageloop.workflows.loop import ImageLoop
 from imageloop.workflows.picture import PicturePiece
 from imageloop.workflows.webhook import Webhook
@@ -51,7 +50,10 @@ async def working(temporal: Temporal, settings: Settings, duties: Duties) -> Asy
     archive = Archive(open_store(settings))
     store_id = await asyncio.to_thread(archive.identity)
     if not temporal.embedded:
-        await asyncio.to_thread(archive.note_cluster, cluster_name())
+        await asyncio.to_thread(
+            archive.note_cluster,
+            cluster_name(temporal.client.service_client.config.target_host, temporal.client.namespace),
+        )
     jobs = Jobs(archive.store)
 
     async with AsyncExitStack() as stack:
@@ -110,8 +112,6 @@ async def working(temporal: Temporal, settings: Settings, duties: Duties) -> Asy
                 worker(f"{queue}.{name}", activities=steps_of[name], max_concurrent_activities=slots(role))
                 for name, role in taken.items()
             ]
-            if temporal.embedded and duties.lasting and duties.loop:
-                stack.enter_context(lease(settings.home, f"serves-{queue}"))
 
         async with running(workers):
             try:

@@ -12,7 +12,7 @@ import pytest
 from imageloop import BadInput
 from imageloop.batches.folder import inert
 from imageloop.batches.rows import read_jobs
-from imageloop.domain.contract import Request
+from imageloop.domain.request import Request
 from imageloop.settings import load_settings
 from tests.support.machine import Machine
 from tests.support.models import answered, until

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from imageloop.domain.contract import Brief
 from imageloop.domain.messages import Refine
+from imageloop.domain.request import Brief
 from imageloop.prompting.critic import critique
 from imageloop.prompting.refiner import refine
 from tests.support.wire import png

@@ -1,6 +1,6 @@
 import pytest
 
-from imageloop.domain.contract import Brief
+from imageloop.domain.request import Brief
 from imageloop.prompting.checklist import INSTRUCTIONS, plain_checks, write_checks
 from imageloop.prompting.wording import rephrased, shows, things_listed
 from imageloop.providers import chat_for

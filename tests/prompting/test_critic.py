@@ -3,7 +3,7 @@ from base64 import b64decode
 
 import pytest
 
-from imageloop.domain.contract import Brief
+from imageloop.domain.request import Brief
 from imageloop.domain.verdicts import verdict
 from imageloop.errors import BadInput
 from imageloop.pictures import decode

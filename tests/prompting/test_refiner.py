@@ -1,7 +1,7 @@
 import pytest
 
-from imageloop.domain.contract import Brief, Prompt
 from imageloop.domain.messages import Attempt, Refine
+from imageloop.domain.request import Brief, Prompt
 from imageloop.prompting.prompt_length import clip_tokens, cut
 from imageloop.prompting.refiner import refine
 from imageloop.providers.errors import Rejected

@@ -4,7 +4,7 @@ import pytest
 
 from imageloop.providers import a1111
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from tests.support.fake_generators import FakeA1111, encoded
 from tests.support.orders import order, start_and_drop, until
 from tests.support.wire import Answer, Wire, png
@@ -56,14 +56,14 @@ async def test_an_unknown_name_lists_those_on_offer_and_draws_nothing(make, webu
 
 
 async def test_reports_its_own_steps(make, webui):
-    webui.held, beat = True, pulse()
+    webui.held, beat = True, progress()
     await start_and_drop(make("a1111", webui.url), order(), lambda: beat.note == "step 6 of 30")
 
 
 async def test_behind_a_strangers_job_it_waits_and_abandon_interrupts_nothing(make, webui):
     webui.held, generator, ours = True, make("a1111", webui.url), order()
     await start_and_drop(generator, order(), lambda: webui.running)
-    beat = pulse()
+    beat = progress()
     await start_and_drop(generator, ours, lambda: "queue" in beat.note)
     await generator.abandon(ours)
     assert webui.interrupts == 0

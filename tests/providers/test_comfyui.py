@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from tests.support.fake_comfyui import FakeComfyUI
 from tests.support.orders import DownNotes, MemoryNotes, order, start_and_drop, until
 from tests.support.wire import Answer, png
@@ -54,7 +54,7 @@ async def test_a_retry_collects_a_job_that_ended_meanwhile_though_its_id_was_nev
 
 
 async def test_a_job_lost_in_a_restart_is_submitted_again(make, comfy):
-    generator, wanted, beat = make("comfyui", comfy.url), order(), pulse()
+    generator, wanted, beat = make("comfyui", comfy.url), order(), progress()
     comfy.hold()
     comfy.add_strangers_job()
     drawing = asyncio.create_task(generator.draw(wanted))
@@ -146,10 +146,10 @@ async def test_a_job_cancelled_on_its_way_to_the_server_is_stopped_too(make, com
 
 async def test_steps_come_from_the_websocket(make, comfy):
     comfy.hold()
-    beat, drawing = pulse(), asyncio.create_task(make("comfyui", comfy.url).draw(order()))
+    beat, drawing = progress(), asyncio.create_task(make("comfyui", comfy.url).draw(order()))
     await until(lambda: comfy.sockets and comfy.queue)
     comfy.report_step(12, 30)
-    await until(lambda: (beat.note, beat.progress) == ("step 12 of 30", 0.4))
+    await until(lambda: (beat.note, beat.fraction) == ("step 12 of 30", 0.4))
     comfy.release()
     await drawing
 
@@ -160,7 +160,7 @@ async def test_waiting_in_the_queue_uses_no_timeout_and_needs_no_websocket(make,
     comfy.hold()
     comfy.add_strangers_job()
     asyncio.get_running_loop().call_later(1.3, comfy.release)
-    async with pulse().timeout(1):
+    async with progress().timeout(1):
         assert await make("comfyui", comfy.url).draw(order()) in comfy.files.values()
 
 

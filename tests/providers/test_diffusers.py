@@ -9,7 +9,7 @@ from PIL import Image
 from imageloop.providers.errors import Rejected
 from imageloop.providers.local import diffusers_generator as diffusers_sdxl
 from imageloop.providers.local import latent_notes
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from tests.support.orders import MemoryNotes, cancel, order, until
 
 STEPS = 10
@@ -52,7 +52,7 @@ async def test_without_the_extra_it_says_what_to_install(make, monkeypatch):
 
 
 async def test_the_model_loads_once_for_concurrent_and_cancelled_callers(make, monkeypatch):
-    loads, downloaded, beat = [], threading.Event(), pulse()
+    loads, downloaded, beat = [], threading.Event(), progress()
     monkeypatch.setattr(
         diffusers_sdxl, "_pipeline_class", lambda: lambda role: loads.append(downloaded.wait())
     )

@@ -9,13 +9,13 @@ from threading import Event
 import pytest
 from PIL import Image, ImageDraw
 
-from imageloop.domain.contract import Brief
+from imageloop.domain.request import Brief
 from imageloop.prompting.ask import object_schema
 from imageloop.prompting.checklist import write_checks
 from imageloop.providers.base import Ask
 from imageloop.providers.errors import Rejected
 from imageloop.providers.local.transformers_chat import TransformersChat
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from imageloop.providers.service import Service
 from imageloop.roles import Role
 from tests.support.tiny_qwen import save_tiny_qwen
@@ -90,7 +90,7 @@ async def test_roles_share_one_load_that_a_cancelled_caller_does_not_spoil(qwen,
 
     loads, go, real = [], Event(), local_model.LocalModel
     monkeypatch.setattr(local_model, "LocalModel", lambda *key: loads.append(go.wait()) or real(*key))
-    beat = pulse()
+    beat = progress()
     first, second = (asyncio.create_task(chat(qwen, name).load()) for name in ("critic", "refiner"))
     await asyncio.sleep(0)
     assert beat.note.startswith("loading")

@@ -11,7 +11,7 @@ from temporalio.common import RawValue
 
 from imageloop import Conflict, NotFound, RunFailed
 from imageloop.cli.start import run
-from imageloop.domain.contract import Options, Request
+from imageloop.domain.request import Request
 from tests.support.models import answered, text_of
 from tests.support.wire import Answer, completion
 
@@ -119,10 +119,9 @@ async def test_a_failed_run_may_be_started_again_and_is_listed_once(client, mode
     assert [run.state for run in client.archive.page(9)[0]] == ["completed"]
 
 
-def test_every_request_field_is_a_flag_and_a_keyword():
+def test_every_request_field_is_a_flag():
     fields = set(Request.model_fields) - {"prompt", "rerun"}
 
-    assert fields == set(Options.__annotations__)
     assert fields <= {parameter.name for parameter in run.params}
 
 

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from imageloop.domain.contract import Image, Request
 from imageloop.domain.events import Drawn, Judged, Listed, Problem, Prompted, Started
+from imageloop.domain.request import Request
+from imageloop.domain.result import Image
 from imageloop.domain.run import Run, rank
 from imageloop.domain.verdicts import checklist_score
 from imageloop.workflows import decisions

@@ -10,7 +10,7 @@ from pathlib import Path
 from imageloop.batches.rows import Job
 from imageloop.cli.delivery import file_name
 from imageloop.client import Client
-from imageloop.domain.contract import Image, Status, Summary
+from imageloop.domain.result import Image, Status, Summary
 from imageloop.domain.text import one_line
 from imageloop.storage.files import write_file
 from imageloop.views.reports import SHEET_SIDE, Tile, contact_sheet, embedded

@@ -14,14 +14,15 @@ from imageloop.callbacks import check_callback
 from imageloop.cli.delivery import file_stem
 from imageloop.cli.shell import say
 from imageloop.client.connection import uses_cluster
-from imageloop.domain.contract import Named, Options, Request, parse
+from imageloop.domain.model import parse
 from imageloop.domain.phrases import counted
+from imageloop.domain.request import Named, Request
 from imageloop.errors import BadInput
 from imageloop.settings import Settings
 from imageloop.storage.runs import digest
 from imageloop.tables import Row, items_in, normalised, read_table
 
-FIELDS = ["prompt", *Options.__annotations__]
+FIELDS = [name for name in Request.model_fields if name != "rerun"]
 SHORT_FOR = {"rounds": "max_rounds", "negative": "negative_prompt", "callback": "callback_url"}
 ERRORS_SHOWN = 20
 

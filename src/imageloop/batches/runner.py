@@ -15,8 +15,8 @@ from imageloop.cli.matching import is_stale_toy
 from imageloop.cli.progress import awaits_review
 from imageloop.cli.shell import ACCEPTED, FAILED, INTERRUPTED, NOT_ACCEPTED, TERMINATED, say
 from imageloop.client import Client
-from imageloop.domain.contract import Status
 from imageloop.domain.phrases import counted, standing
+from imageloop.domain.result import Status
 from imageloop.errors import ImageLoopError
 
 

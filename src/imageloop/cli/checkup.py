@@ -8,7 +8,7 @@ from typing import NamedTuple
 from imageloop.client import Client
 from imageloop.client import pending as vitals
 from imageloop.client.connection import uses_cluster
-from imageloop.domain.contract import TASK_QUEUE
+from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.phrases import counted
 from imageloop.errors import ImageLoopError, Unavailable
 from imageloop.providers.factory import open_services

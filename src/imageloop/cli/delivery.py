@@ -11,8 +11,8 @@ import click
 from imageloop.cli.event_lines import judgement
 from imageloop.cli.shell import ACCEPTED, FAILED, NOT_ACCEPTED, say
 from imageloop.client import Client
-from imageloop.domain.contract import Image, Status
 from imageloop.domain.phrases import standing, totals
+from imageloop.domain.result import Image, Status
 from imageloop.errors import BadInput
 from imageloop.storage.runs import digest
 

@@ -2,9 +2,9 @@
 
 from shlex import quote
 
-from imageloop.domain.contract import Candidate, Status
 from imageloop.domain.events import Event
 from imageloop.domain.phrases import doing, standing, totals
+from imageloop.domain.result import Candidate, Status
 from imageloop.domain.run import Run, advanced
 
 NO_WORKER = "It waits for a worker: start `imageloop worker` or `imageloop serve`, or run `imageloop resume`."

@@ -60,7 +60,7 @@ async def own_worker(client: Client, queues: list[str] | None = None) -> AsyncIt
             watcher.add_done_callback(lambda _: watcher.cancelled() or owner.cancel())
             try:
                 yield
-                if others := sum(not job.unwanted for job in jobs.running.values()):
+                if others := jobs.in_flight:
                     say(f"Waiting for {counted(others, 'call')} of other open runs to finish.")
             except asyncio.CancelledError:
                 if terminated.is_set():

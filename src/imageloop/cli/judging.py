@@ -17,8 +17,9 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from imageloop.cli.shell import ACCEPTED, FAILED, NOT_ACCEPTED, say
-from imageloop.domain.contract import Brief, Request, parse
 from imageloop.domain.events import Listed
+from imageloop.domain.model import parse
+from imageloop.domain.request import Brief, Request
 from imageloop.domain.text import one_line
 from imageloop.domain.verdicts import Verdict, verdict
 from imageloop.errors import BadInput, BadSettings
@@ -28,7 +29,7 @@ from imageloop.prompting.critic import critique
 from imageloop.providers.base import Chat
 from imageloop.providers.errors import Refused
 from imageloop.providers.factory import open_services
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from imageloop.providers.service import Service
 from imageloop.roles import RoleName
 from imageloop.settings import load_settings
@@ -178,7 +179,7 @@ async def judge_and_print(cases: list[Case], as_json: bool) -> int:
 
 @contextmanager
 def _progress_bar(total: int) -> Iterator[Callable[[], None]]:
-    console, beat = Console(stderr=True), pulse()
+    console, beat = Console(stderr=True), progress()
     note = TextColumn("{task.description}", markup=False)
     bar = Progress(BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn(), note, console=console)
     task = bar.add_task("", total=total)

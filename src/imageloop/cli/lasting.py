@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from imageloop.callbacks import signing_key
 from imageloop.cli.matching import served_with
 from imageloop.client import Client
 from imageloop.client.connection import uses_cluster
-from imageloop.domain.contract import TASK_QUEUE
+from imageloop.domain.names import TASK_QUEUE
+from imageloop.embedded.leases import lease
 from imageloop.errors import BadSettings
 from imageloop.roles import ROLES
 from imageloop.storage.files import write_file
@@ -34,7 +35,9 @@ async def lasting_worker(client: Client, chosen: tuple[str, ...]) -> AsyncIterat
     if temporal.embedded:
         write_file(served_with(settings), queues[-1].encode())
     duties = Duties(queues, roles, loop="loop" in chosen or not chosen, lasting=True)
-    async with working(temporal, settings, duties) as jobs:
+    async with working(temporal, settings, duties) as jobs, AsyncExitStack() as stack:
+        for queue in queues if temporal.embedded and duties.loop else []:
+            stack.enter_context(lease(settings.home, f"serves-{queue}"))
         fields = {"temporal": temporal.address, "temporal_ui": temporal.ui_url, "roles": roles}
         log.info("worker ready", extra={"fields": fields})
         try:

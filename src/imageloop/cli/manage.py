@@ -11,7 +11,7 @@ from imageloop.domain.text import one_line
 from imageloop.errors import BadInput
 
 if TYPE_CHECKING:
-    from imageloop.domain.contract import Status
+    from imageloop.domain.result import Status
 
 
 @click.command()
@@ -118,7 +118,8 @@ async def review(run_id: str, approve: bool, pick: str | None, change: str | Non
     """Answer a run that waits for review. With no answer, show its pictures."""
     from imageloop.cli.settling import settled
     from imageloop.client import Client
-    from imageloop.domain.contract import Review, parse
+    from imageloop.domain.model import parse
+    from imageloop.domain.request import Review
 
     if change is not None and (approve or pick):
         raise BadInput("--change: ask for changes or accept a picture, not both")

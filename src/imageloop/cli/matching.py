@@ -5,7 +5,8 @@ from pathlib import Path
 from imageloop import sandbox
 from imageloop.client import Client
 from imageloop.client.connection import uses_cluster
-from imageloop.domain.contract import TASK_QUEUE, Status
+from imageloop.domain.names import TASK_QUEUE
+from imageloop.domain.result import Status
 from imageloop.embedded.leases import is_held
 from imageloop.errors import Unavailable
 from imageloop.roles import ROLES

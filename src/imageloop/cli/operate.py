@@ -51,7 +51,7 @@ async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, m
     from imageloop.cli.hosting import on_sigterm
     from imageloop.cli.lasting import lasting_worker
     from imageloop.client import Client
-    from imageloop.domain.contract import TASK_QUEUE
+    from imageloop.domain.names import TASK_QUEUE
     from imageloop.gateway.server import Gateway
     from imageloop.telemetry import log_to_stderr
 

@@ -9,9 +9,9 @@ from typing import Protocol
 from imageloop.cli.event_lines import NO_WORKER, lines_for
 from imageloop.cli.shell import say
 from imageloop.client import Client
-from imageloop.domain.contract import Status, Vitals
 from imageloop.domain.events import Event
 from imageloop.domain.phrases import doing
+from imageloop.domain.result import Status, Vitals
 from imageloop.domain.run import Run, advanced
 from imageloop.errors import NotFound, Unavailable
 

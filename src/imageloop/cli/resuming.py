@@ -10,7 +10,7 @@ from imageloop.cli.matching import served_with
 from imageloop.cli.progress import follow
 from imageloop.cli.shell import FAILED, INTERRUPTED, TERMINATED, say
 from imageloop.client import Client
-from imageloop.domain.contract import TASK_QUEUE
+from imageloop.domain.names import TASK_QUEUE
 from imageloop.embedded.leases import is_held
 from imageloop.errors import BadInput, Conflict
 

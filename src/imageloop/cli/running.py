@@ -14,7 +14,8 @@ from imageloop.cli.progress import follow
 from imageloop.cli.shell import INTERRUPTED, TERMINATED, say
 from imageloop.client import Client, new_id
 from imageloop.client.connection import uses_cluster
-from imageloop.domain.contract import Named, Request, parse
+from imageloop.domain.model import parse
+from imageloop.domain.request import Named, Request
 from imageloop.errors import BadInput, Conflict
 
 

@@ -7,7 +7,7 @@ from imageloop.cli.hosting import UNDELIVERED
 from imageloop.cli.shell import say
 from imageloop.client import Client
 from imageloop.client.connection import uses_cluster
-from imageloop.domain.contract import Status
+from imageloop.domain.result import Status
 
 
 async def settled(client: Client, run_id: str) -> Status:

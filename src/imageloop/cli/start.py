@@ -27,7 +27,8 @@ async def run(
     """Draw a picture, check it, and repeat until it is right."""
     from imageloop.cli.running import see_through
     from imageloop.client import Client
-    from imageloop.domain.contract import Request, parse
+    from imageloop.domain.model import parse
+    from imageloop.domain.request import Request
 
     request = parse(Request, {"prompt": prompt} | given(flags))
     async with Client() as client:

@@ -17,9 +17,9 @@ from rich.text import Text
 from imageloop import pictures
 from imageloop.cli.event_lines import NO_WORKER, lines_for
 from imageloop.client import Client
-from imageloop.domain.contract import Candidate, Vitals
 from imageloop.domain.events import Event
 from imageloop.domain.phrases import doing
+from imageloop.domain.result import Candidate, Vitals
 from imageloop.domain.run import Run
 from imageloop.domain.text import one_line
 from imageloop.errors import ImageLoopError

@@ -6,12 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self
 
 from imageloop.client.connection import cluster_name, connect, uses_cluster
-from imageloop.domain.contract import TASK_QUEUE, Image, Named, Options, Page, Request, Review, Status, parse
 from imageloop.domain.events import Event
 from imageloop.domain.messages import Manifest
+from imageloop.domain.model import parse
+from imageloop.domain.names import TASK_QUEUE
+from imageloop.domain.request import Named, Request, Review
+from imageloop.domain.result import Image, Page, Status
 from imageloop.errors import BadInput, Conflict, NotFound, RunFailed, Unavailable
 from imageloop.settings import Settings, load_settings
 from imageloop.storage import open_store
@@ -52,11 +55,11 @@ class Client:
                 self._cluster = Cluster(temporal)
             return self._cluster
 
-    async def run(self, prompt: str, *, id: str | None = None, **options: Unpack[Options]) -> Status:
+    async def run(self, prompt: str, *, id: str | None = None, **options: Any) -> Status:
         """Start a run and wait for its result."""
         return await self.result(await self.start(prompt, id=id, **options))
 
-    async def start(self, prompt: str, *, id: str | None = None, **options: Unpack[Options]) -> str:
+    async def start(self, prompt: str, *, id: str | None = None, **options: Any) -> str:
         """Start a run and return its id. The same id and request again attach to that run."""
         return await self.submit(parse(Request, {"prompt": prompt, **options}), id=id)
 
@@ -210,9 +213,7 @@ class Client:
         return TASK_QUEUE
 
 
-def draw(
-    prompt: str, *, out: str | Path | None = None, id: str | None = None, **options: Unpack[Options]
-) -> Status:
+def draw(prompt: str, *, out: str | Path | None = None, id: str | None = None, **options: Any) -> Status:
     """For code that isn't async: wait for a run's result, and save its best picture to `out`."""
 
     async def run() -> Status:

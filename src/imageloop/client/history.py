@@ -6,9 +6,12 @@ from datetime import UTC
 
 from temporalio.api.history.v1 import HistoryEvent
 
-from imageloop.domain.contract import WORKFLOW, Request, Status, parse
 from imageloop.domain.events import Ended, Event, read_event
 from imageloop.domain.messages import Plan
+from imageloop.domain.model import parse
+from imageloop.domain.names import WORKFLOW
+from imageloop.domain.request import Request
+from imageloop.domain.result import Status
 from imageloop.domain.run import Run
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput, NotFound

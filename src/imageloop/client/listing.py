@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from imageloop.client.connection import uses_cluster
-from imageloop.domain.contract import Page, Summary
+from imageloop.domain.result import Page, Summary
 from imageloop.errors import BadInput, NotFound, Unavailable
 
 if TYPE_CHECKING:

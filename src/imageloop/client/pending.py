@@ -11,7 +11,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
-from imageloop.domain.contract import Activity
+from imageloop.domain.result import Activity
 
 FRESH_SECONDS = 2
 PING = timedelta(seconds=2.5)

@@ -17,9 +17,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from imageloop.client import pending as vitals
 from imageloop.client.connection import Temporal
 from imageloop.client.history import Reader, request_in
-from imageloop.domain.contract import PICTURE_WORKFLOW, TASK_QUEUE, WORKFLOW, Request, Review, Status, Vitals
 from imageloop.domain.events import Event
 from imageloop.domain.messages import Chunk
+from imageloop.domain.names import PICTURE_WORKFLOW, TASK_QUEUE, WORKFLOW
+from imageloop.domain.request import Request, Review
+from imageloop.domain.result import Status, Vitals
 from imageloop.domain.reviews import check_review
 from imageloop.domain.text import markdown_text, one_line
 from imageloop.errors import BadInput, Conflict, NotFound, Unavailable

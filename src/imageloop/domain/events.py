@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from imageloop.domain.contract import Image, Model, Request, Review, State, StopReason
+from imageloop.domain.model import Model
+from imageloop.domain.request import Request, Review
+from imageloop.domain.result import Image, State, StopReason
 
 
 class Happening(Model):

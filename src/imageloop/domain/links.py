@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from imageloop.domain.contract import Candidate, Image, Status
+from imageloop.domain.result import Candidate, Image, Status
 
 
 def run_path(run_id: str) -> str:

@@ -1,7 +1,9 @@
 """What the workflow tells its activities. Histories hold these shapes: add fields with defaults only."""
 
-from imageloop.domain.contract import Brief, Image, Model, Prompt, Request, Status
 from imageloop.domain.events import Event
+from imageloop.domain.model import Model
+from imageloop.domain.request import Brief, Prompt, Request
+from imageloop.domain.result import Image, Status
 
 ROLE_NOT_TAKEN = "RoleNotTaken"
 

@@ -1,6 +1,6 @@
 """How a run stands, in the words that the terminal and the pages share."""
 
-from imageloop.domain.contract import Activity, Status, StopReason, Summary
+from imageloop.domain.result import Activity, Status, StopReason, Summary
 
 STOPPED: dict[StopReason, str] = {
     "accepted": "Accepted",

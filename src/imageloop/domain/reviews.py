@@ -1,6 +1,6 @@
 """Whether a run can take a person's answer: the client and the workflow ask the same question."""
 
-from imageloop.domain.contract import MAX_ROUNDS, Review
+from imageloop.domain.request import MAX_ROUNDS, Review
 from imageloop.domain.run import Run
 from imageloop.errors import BadInput, Conflict
 

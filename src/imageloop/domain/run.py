@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from math import inf
 from typing import Literal, assert_never
 
-from imageloop.domain.contract import Candidate, Prompt, Request, Round, Status, Usage
 from imageloop.domain.events import (
     AwaitingReview,
     Drawn,
@@ -19,6 +18,8 @@ from imageloop.domain.events import (
     Reviewed,
     Started,
 )
+from imageloop.domain.request import Prompt, Request
+from imageloop.domain.result import Candidate, Round, Status, Usage
 from imageloop.domain.text import clip
 from imageloop.domain.verdicts import verdict
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from imageloop.domain.contract import Check, Model
 from imageloop.domain.events import Judged
+from imageloop.domain.model import Model
+from imageloop.domain.result import Check
 from imageloop.domain.text import clip
 
 

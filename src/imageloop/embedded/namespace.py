@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from imageloop.domain.contract import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
+from imageloop.domain.names import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
 
 RETENTION = timedelta(days=30)  # The server's own is a day.
 ATTRIBUTES = dict.fromkeys((OUTCOME_ATTRIBUTE, BATCH_ATTRIBUTE), IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from imageloop.domain.contract import Model
+from imageloop.domain.model import Model
 from imageloop.domain.text import one_line
 from imageloop.embedded import leases
 from imageloop.errors import Unavailable

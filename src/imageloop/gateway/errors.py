@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from imageloop import errors
-from imageloop.domain.contract import explain
+from imageloop.domain.model import explain
 from imageloop.domain.text import one_line
 from imageloop.views.render import render
 

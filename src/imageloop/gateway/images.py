@@ -13,7 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from imageloop import pictures
 from imageloop.callbacks import check_callback
 from imageloop.client import Client
-from imageloop.domain.contract import SEEDS, Request, Status, StopReason, parse
+from imageloop.domain.model import parse
+from imageloop.domain.request import SEEDS, Request
+from imageloop.domain.result import Status, StopReason
 from imageloop.errors import BadInput, ImageLoopError, RunFailed
 from imageloop.gateway.dependencies import BaseUrl, TheAccess, TheClient
 from imageloop.storage.runs import digest

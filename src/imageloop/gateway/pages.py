@@ -7,8 +7,11 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from imageloop.client import new_id
-from imageloop.domain import contract
 from imageloop.domain.links import run_path
+from imageloop.domain.model import parse
+from imageloop.domain.request import Request as RunRequest
+from imageloop.domain.request import Review
+from imageloop.domain.result import Image
 from imageloop.errors import BadInput
 from imageloop.gateway.access import COOKIE, same
 from imageloop.gateway.dependencies import PathId, TheAccess, TheClient
@@ -22,7 +25,7 @@ Text = Annotated[str, Form()]
 router = APIRouter(default_response_class=HTMLResponse)
 
 
-def served(image: contract.Image, side: int | None = None) -> str:
+def served(image: Image, side: int | None = None) -> str:
     return f"/v1/{image.uri}" + (f"?side={side}" if side else "")
 
 
@@ -46,7 +49,7 @@ async def start(request: Request, client: TheClient) -> Response:
     run_id = form.get("id")  # Chosen with the form, so that a double click starts one run.
     fields.pop("id", None)
     try:
-        asked = contract.parse(contract.Request, fields, strict=False)
+        asked = parse(RunRequest, fields, strict=False)
     except BadInput as error:
         return HTMLResponse(
             page("home", listing=await client.runs(RUNS_A_PAGE), after=None, form=form, error=error), 422
@@ -65,7 +68,7 @@ async def show(run_id: PathId, client: TheClient) -> str:
 async def review(run_id: PathId, client: TheClient, pick: Text = "", changes: Text = "") -> Response:
     place = dict(zip(("round", "slot"), pick.split("."), strict=False))
     answer = {"action": "approve"} | place if pick else {"action": "change", "changes": changes}
-    await client.review(run_id, contract.parse(contract.Review, answer, strict=False))
+    await client.review(run_id, parse(Review, answer, strict=False))
     return _see(run_id)
 
 
@@ -114,7 +117,7 @@ def live_script() -> Response:
     return Response((TEMPLATES / "live.js").read_bytes(), media_type="text/javascript")
 
 
-def _for_this(form_id: str | None, asked: contract.Request) -> str | None:
+def _for_this(form_id: str | None, asked: RunRequest) -> str | None:
     """Going back and sending the form with other words is another run, not a conflict."""
     return f"{form_id[:40]}{digest(asked.model_dump_json())[:3]}" if form_id else None
 

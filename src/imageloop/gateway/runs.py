@@ -9,8 +9,10 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from imageloop import pictures
 from imageloop.callbacks import check_callback
-from imageloop.domain.contract import Named, Page, Request, Review, RunId, Status, parse
 from imageloop.domain.links import located, run_path, with_urls
+from imageloop.domain.model import parse
+from imageloop.domain.request import Named, Request, Review, RunId
+from imageloop.domain.result import Page, Status
 from imageloop.errors import Conflict, NotFound
 from imageloop.gateway.dependencies import BaseUrl, PathId, TheClient
 from imageloop.gateway.stream import event_stream

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from imageloop.domain.contract import Brief
+from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
 from imageloop.prompting.replies import Unreadable
 from imageloop.providers.base import Ask, Chat, Reply
@@ -29,7 +29,7 @@ async def ask(service: Service[Chat], ask: Ask, read: Callable[[Reply], T]) -> A
     asking, problem = ask, ""
     input_tokens = output_tokens = 0
     for number in range(1, MAX_CALLS + 1):
-        reply = await _complete(service, asking)
+        reply = await service.complete(asking)
         input_tokens += reply.input_tokens
         output_tokens += reply.output_tokens
         try:
@@ -40,10 +40,6 @@ async def ask(service: Service[Chat], ask: Ask, read: Callable[[Reply], T]) -> A
         again = f"Your reply {number} could not be used: {problem}. Send only the JSON object, and be brief."
         asking = replace(ask, text=f"{ask.text}\n{again}")
     return Answer(None, problem, input_tokens, output_tokens)
-
-
-async def _complete(service: Service[Chat], ask: Ask) -> Reply:
-    return await service.call(lambda chat: chat.complete(ask))
 
 
 def object_schema(properties: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The yes/no questions that a run's pictures are judged by. "Yes" always passes."""
 
-from imageloop.domain.contract import Brief
 from imageloop.domain.events import Listed
+from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
 from imageloop.prompting import vetting, wording
 from imageloop.prompting.ask import MAX_LINE, ask, object_schema

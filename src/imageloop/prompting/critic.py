@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from PIL.Image import Image as Picture
 
-from imageloop.domain.contract import Brief, Strategy
 from imageloop.domain.events import Judged
+from imageloop.domain.request import Brief, Strategy
 from imageloop.domain.verdicts import checklist_score
 from imageloop.pictures import shrink
 from imageloop.prompting.ask import ask, brief_lines, line, object_schema

@@ -2,9 +2,9 @@
 
 import re
 
-from imageloop.domain.contract import Prompt
 from imageloop.domain.events import Problem, Prompted
 from imageloop.domain.messages import Refine
+from imageloop.domain.request import Prompt
 from imageloop.domain.text import one_line
 from imageloop.prompting.ask import MAX_LINE, ask, brief_lines, line, object_schema
 from imageloop.prompting.prompt_length import CLIP_TOKENS, clip_tokens, cut

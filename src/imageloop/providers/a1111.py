@@ -18,7 +18,7 @@ from imageloop.providers.generating import (
     reading,
 )
 from imageloop.providers.http import Http
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from imageloop.providers.prompt_syntax import for_a1111
 from imageloop.roles import Role
 
@@ -151,12 +151,12 @@ class Automatic1111(Generator):
                 # We wait behind an earlier try of our own, whose picture nobody can collect.
                 await self._interrupt(task)
             elif task.queued:
-                pulse().queued("waiting in the server's queue")
+                progress().queued("waiting in the server's queue")
             elif task.active:
                 state = await self._state()
                 watch.cut_short |= state.cut_short
                 if state.sampling_steps:
-                    pulse().step(state.sampling_step, state.sampling_steps)
+                    progress().step(state.sampling_step, state.sampling_steps)
 
     async def _interrupt(self, task: Task) -> None:
         # This stops whatever runs, so leave a job that may give way to a stranger's before the call lands.

@@ -23,6 +23,10 @@ class Busy(ProviderError):
         self.retry_after = retry_after
 
 
+class Adjusted(ProviderError):
+    """The service turned down an optional field, and the next request leaves it out. Ask again at once."""
+
+
 class Rejected(ProviderError):
     """A bad key, an unknown model or another mistake that no retry can mend."""
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from imageloop.errors import Unavailable
 from imageloop.providers.errors import Down
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from imageloop.roles import Role, origin
 from imageloop.storage import Store
 
@@ -26,11 +26,9 @@ class Draining(Exception):
 
 async def pause(seconds: float, why: str) -> None:
     """Sleep, while the run's status counts down and says why."""
-    beat, end = pulse(), time.monotonic() + seconds
+    beat, end = progress(), time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
-        beat.note, beat.progress = f"{why}, next try in {math.ceil(left)} s", None
-        if beat.draining.is_set():
-            raise Draining
+        beat.note, beat.fraction = f"{why}, next try in {math.ceil(left)} s", None
         await asyncio.sleep(min(left, 0.25))
     beat.note = ""
 
@@ -47,15 +45,13 @@ class Turns:
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
-        beat = pulse()
+        beat = progress()
         async with AsyncExitStack() as stack:
             beat.note = "waiting for its turn"
             await stack.enter_async_context(self.slots)
             if self.lock_folder and self.role.concurrency:
                 stack.callback((await self._shared_slot(self.lock_folder)).release)
             turn = await self._rate_turn() if self.role.rate_per_minute else None
-            if beat.draining.is_set():
-                raise Draining
             beat.note = ""
             try:
                 yield

@@ -13,7 +13,7 @@ from imageloop.pictures import to_jpeg
 from imageloop.prompting.replies.thinking import shows_thinking
 from imageloop.providers.base import Ask, Chat, Reply, Token
 from imageloop.providers.chat_dialect import Dialect, Trial
-from imageloop.providers.errors import Busy, Flaky, ProviderError, Refused, Rejected
+from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
 from imageloop.providers.http import error_text, failure, redact, tls, unreachable
 from imageloop.roles import Role, may_use_proxy
 
@@ -104,7 +104,7 @@ class OpenAIChat(Chat):
         adaptable = status in (400, 422, 500, 501) and not isinstance(error, Refused)
         if adaptable and self.dialect.adapt(trial, complaint, may_guess=status < 500):
             # As a new call, the next try waits for its own turn under the rate limit.
-            return Busy(f"{role.label} rejected an optional field", retry_after=0)
+            return Adjusted(f"{role.label} rejected an optional field")
         return error
 
     def _choose_from(self, offered: Mapping[str, str]) -> str:

@@ -1,21 +1,19 @@
-"""What a step is doing right now. Providers write it; heartbeats carry it to the run's status."""
+"""What a call is doing right now. Providers write it; heartbeats carry it to the run's status."""
 
 import asyncio
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass
-class Pulse:
+class Progress:
     note: str = ""
-    progress: float | None = None
-    # Set when the worker shuts down: a call in flight may finish, but no other starts.
-    draining: asyncio.Event = field(default_factory=asyncio.Event)
+    fraction: float | None = None
     _clock: tuple[asyncio.Timeout, float] | None = None
 
     def step(self, done: int, total: int) -> None:
         """Denoising progress. Any thread may call it."""
-        self.note, self.progress = f"step {done} of {total}", done / total
+        self.note, self.fraction = f"step {done} of {total}", done / total
 
     def queued(self, note: str) -> None:
         """The job waits in the service's own queue, so its timeout starts afresh."""
@@ -29,11 +27,11 @@ class Pulse:
         return self._clock[0]
 
 
-current: ContextVar[Pulse | None] = ContextVar("pulse", default=None)
+current: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
-def pulse() -> Pulse:
-    """This task's pulse. Outside a run nobody reads it."""
+def progress() -> Progress:
+    """This task's progress. Outside a run nobody reads it."""
     if (found := current.get()) is None:
-        current.set(found := Pulse())
+        current.set(found := Progress())
     return found

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
 from imageloop import telemetry
-from imageloop.providers.base import Provider
-from imageloop.providers.errors import Busy, Down, Flaky
+from imageloop.providers.base import Ask, Chat, Provider, Reply
+from imageloop.providers.errors import Adjusted, Busy, Down, Flaky
 from imageloop.providers.limits import Turns, pause
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 
 P = TypeVar("P", bound=Provider)
 T = TypeVar("T")
@@ -36,6 +36,8 @@ class Service(Generic[P]):
             began = time.monotonic()
             try:
                 return await self._try(work)
+            except Adjusted:
+                continue
             except Flaky as error:
                 failures += 1
                 if failures >= self.role.attempts:
@@ -57,11 +59,14 @@ class Service(Generic[P]):
             telemetry.retried(self.role.name, cause, why)
             await pause(delay, why)
 
+    async def complete(self: "Service[Chat]", ask: Ask) -> Reply:
+        return await self.call(lambda chat: chat.complete(ask))
+
     async def _try(self, work: Callable[[P], Awaitable[T]]) -> T:
         await self.provider.load()
         async with self.turns.take():
             try:
-                async with pulse().timeout(self.role.timeout):
+                async with progress().timeout(self.role.timeout):
                     return await work(self.provider)
             except TimeoutError:
                 raise Flaky(

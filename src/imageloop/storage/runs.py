@@ -7,8 +7,8 @@ from itertools import islice
 
 from pydantic import ValidationError
 
-from imageloop.domain.contract import Summary
 from imageloop.domain.messages import Manifest
+from imageloop.domain.result import Summary
 from imageloop.errors import ImageLoopError, NotFound
 from imageloop.storage import Store
 
@@ -19,6 +19,10 @@ PICTURE_URI = re.compile(r"pictures/[0-9a-f]{2}/([0-9a-f]{64})\.(?:png|jpg|webp)
 def digest(text: str) -> str:
     """Any text, such as a workflow id, as a safe key."""
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+def cluster_name(address: str, namespace: str) -> str:
+    return f"{address.replace('localhost', '127.0.0.1')}/{namespace}".removesuffix("/default")
 
 
 def manifest_key(run_id: str, *, failed: bool = False) -> str:

@@ -3,8 +3,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader
 
 from imageloop.domain import phrases
-from imageloop.domain.contract import Status, Summary
 from imageloop.domain.links import run_path
+from imageloop.domain.result import Status, Summary
 
 TEMPLATES = Path(__file__).parent / "templates"
 

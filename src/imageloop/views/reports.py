@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from imageloop import pictures
 from imageloop.client import Client
-from imageloop.domain.contract import Image, Summary
+from imageloop.domain.result import Image, Summary
 from imageloop.errors import BadInput, NotFound
 from imageloop.views.render import render
 from imageloop.views.run_view import Story

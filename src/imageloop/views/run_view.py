@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import pairwise
 
-from imageloop.domain.contract import Candidate, Check, Request, Round, Status
 from imageloop.domain.events import Event
+from imageloop.domain.request import Request
+from imageloop.domain.result import Candidate, Check, Round, Status
 
 Piece = tuple[str, str]  # "same", "del" or "ins", and the words
 

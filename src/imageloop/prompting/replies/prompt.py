@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from imageloop.domain.contract import Prompt
+from imageloop.domain.request import Prompt
 from imageloop.prompting.replies.reading import MAX_FIELD, Unreadable, fields, values, whole_words
 from imageloop.providers.base import Reply
 

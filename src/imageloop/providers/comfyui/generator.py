@@ -15,7 +15,7 @@ from imageloop.providers.comfyui.graph import Graph, Nodes
 from imageloop.providers.comfyui.server import JobFailed, Server
 from imageloop.providers.errors import Flaky, ProviderError, Refused, Rejected
 from imageloop.providers.generating import OptionalNotes, meanwhile, not_on_offer, quoted
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from imageloop.roles import Role
 
 POLL_SECONDS = 0.5
@@ -168,9 +168,9 @@ async def _earlier_picture(server: Server, order: Order, note: Note | None) -> b
 async def _follow(server: Server, order: Order, prompt_id: str, ended: asyncio.Event) -> bytes:
     while queued := await server.queued(order.job_id):
         if not queued[0].running:
-            pulse().queued("waiting in ComfyUI's queue")
-        elif pulse().progress is None:
-            pulse().note = ""
+            progress().queued("waiting in ComfyUI's queue")
+        elif progress().fraction is None:
+            progress().note = ""
         with suppress(TimeoutError):
             async with asyncio.timeout(POLL_SECONDS):
                 await ended.wait()

@@ -15,7 +15,7 @@ from imageloop.providers.comfyui.graph import Nodes
 from imageloop.providers.errors import Flaky, Rejected
 from imageloop.providers.generating import quoted, reading
 from imageloop.providers.http import Http, tls
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from imageloop.roles import Role, may_use_proxy
 
 CALL_SECONDS = 30
@@ -145,7 +145,7 @@ def _hear(frame: str, ended: asyncio.Event) -> None:
     with suppress(ValueError, LookupError, TypeError, ArithmeticError):
         match json.loads(frame):
             case {"type": "progress", "data": {"value": done, "max": total}}:
-                pulse().step(int(done), int(total))
+                progress().step(int(done), int(total))
             case {"type": "executing", "data": {"node": None}}:  # Sent once the history is written.
                 ended.set()
 

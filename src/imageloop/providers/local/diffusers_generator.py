@@ -11,7 +11,7 @@ from imageloop.providers.errors import Rejected
 from imageloop.providers.generating import quoted
 from imageloop.providers.local.latent_notes import LatentNotes
 from imageloop.providers.local.loading import ONE_AT_A_TIME
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 from imageloop.roles import Role
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class DiffusersSdxl(Generator):
         await self._model()
 
     async def draw(self, order: Order) -> bytes:
-        model, beat, stop = await self._model(), pulse(), threading.Event()
+        model, beat, stop = await self._model(), progress(), threading.Event()
 
         def on_step(done: int, total: int) -> None:
             if stop.is_set():
@@ -77,9 +77,9 @@ class DiffusersSdxl(Generator):
             self._loading = _in_background(lambda: _pipeline_class()(self.role))
         loading = self._loading
         if not loading.done():
-            pulse().note = f"loading {quoted(self.role, self.role.model, 80)} (the first time, a download)"
+            progress().note = f"loading {quoted(self.role, self.role.model, 80)} (the first time, a download)"
             await asyncio.wrap_future(loading)
-            pulse().note = ""
+            progress().note = ""
         return loading.result()
 
 

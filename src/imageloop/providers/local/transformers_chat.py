@@ -16,7 +16,7 @@ from imageloop.prompting import wording
 from imageloop.providers.base import Ask, ExactChat, Odds, Reply
 from imageloop.providers.errors import Rejected
 from imageloop.providers.local.loading import ONE_AT_A_TIME
-from imageloop.providers.progress import pulse
+from imageloop.providers.progress import progress
 
 if TYPE_CHECKING:
     from imageloop.providers.local.chat_model import LocalModel
@@ -94,9 +94,9 @@ class TransformersChat(ExactChat):
             shared = _models[key]
         with self._explained("be loaded"):
             if not shared.loaded.done():
-                pulse().note = f"loading {self.role.model} (a download, the first time)"
+                progress().note = f"loading {self.role.model} (a download, the first time)"
                 await asyncio.wrap_future(shared.loaded)
-                pulse().note = ""
+                progress().note = ""
             self._check_sight(shared.loaded.result().sees)
         return shared
 

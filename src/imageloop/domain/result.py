@@ -1,0 +1,141 @@
+"""What callers get back. Stored runs hold these shapes: add fields with defaults, and tighten none."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+)
+
+from imageloop.domain.model import Model
+from imageloop.domain.text import one_line
+
+State = Literal["running", "completed", "failed", "cancelled"]
+StopReason = Literal[
+    "accepted",
+    "max_rounds",
+    "budget",
+    "no_progress",
+    "review_timeout",
+    "cancelled",
+    "generator_failed",
+    "critic_failed",
+]
+
+
+class Image(Model):
+    uri: str
+    sha256: str
+    media_type: str
+    width: int
+    height: int
+    url: str | None = Field(default=None, exclude_if=lambda url: url is None)
+
+
+class Check(Model):
+    question: str
+    probability: float | None
+    passed: bool
+
+
+class Candidate(Model):
+    round: int
+    slot: int
+    prompt: str
+    negative_prompt: str
+    seed: int
+    image: Image
+    score: float | None = None
+    accepted: bool = False
+    feedback: str = ""
+    checks: list[Check] = []
+
+
+class Round(Model):
+    number: int
+    candidates: list[Candidate]
+    reason: str = ""
+
+
+class Usage(Model):
+    images: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
+
+
+class Result(Model):
+    id: str
+    prompt: str
+    accepted: bool = False
+    stop_reason: StopReason | None = None
+    best: Candidate | None = None
+    rounds: list[Round] = []
+    usage: Usage = Usage()
+    warnings: list[str] = []
+    metadata: dict[str, str] = {}
+    review: Literal["waiting", "approved", "timed_out"] | None = None
+
+
+class Activity(Model):
+    """A step that is under way or waits for its turn."""
+
+    step: str
+    round: int
+    slot: int
+    note: str = ""
+    progress: float | None = None
+
+
+class Vitals(Model):
+    """Known only outside the workflow, and only while the run is open."""
+
+    activities: list[Activity] = Field(default=[], exclude_if=lambda activities: not activities)
+    waiting_for_worker: bool = Field(default=False, exclude_if=lambda waiting: not waiting)
+
+
+class Status(Vitals, Result):
+    """The result so far, and where the run stands."""
+
+    state: State
+    error: str | None = None
+    started_at: datetime | None = None
+
+
+class Summary(Model):
+    """One line of the list of runs."""
+
+    id: str
+    prompt: str
+    state: State
+    accepted: bool
+    stop_reason: StopReason | None
+    review: str | None
+    score: float | None
+    image: Image | None
+    rounds: int
+    started_at: datetime | None
+    waiting_for_worker: bool = False
+
+    @classmethod
+    def of(cls, status: Status) -> Self:
+        best = status.best
+        return cls(
+            id=status.id,
+            prompt=one_line(status.prompt, 200),
+            state=status.state,
+            accepted=status.accepted,
+            stop_reason=status.stop_reason,
+            review=status.review,
+            score=best.score if best else None,
+            image=best.image if best else None,
+            rounds=len(status.rounds),
+            started_at=status.started_at,
+            waiting_for_worker=status.waiting_for_worker,
+        )
+
+
+class Page(Model):
+    runs: list[Summary]
+    next: str | None = None
+    warnings: list[str] = []
