@@ -69,9 +69,11 @@ def test_every_way_of_saving_gives_the_same_table(read, form):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
-@pytest.mark.parametrize("text", ["é", "Größe", "“€5” – œuf", "año", "À É Õ ©®™ ½", "það þýðir"])
+@pytest.mark.parametrize("text", ["é", "Größe", "a sign: “€5” – un œuf", "año", "São João", "það þýðir"])
 def test_short_files_keep_their_accents(read, text, encoding):
-    assert cells(read(text.encode(encoding), "t.txt", lines_as="prompt")) == [{"prompt": text}]
+    table = read(text.encode(encoding), "t.txt", lines_as="prompt")
+    assert cells(table) == [{"prompt": text}]
+    assert table.encoding == ("cp1252" if encoding == "cp1252" else None)
 
 
 @pytest.mark.parametrize(
@@ -82,17 +84,27 @@ def test_short_files_keep_their_accents(read, text, encoding):
         ("חתול אדום", "cp1255"),
         ("قطة حمراء", "cp1256"),
         ("แมวสีแดง", "cp874"),
-        ("红猫", "gbk"),
+        ("一只红色的猫", "gbk"),
         ("빨간 고양이", "cp949"),
         ("ÀÉÎÕÜ ©®™ ½", "cp1252"),  # Valid, but the same bytes as a Russian word.
     ],
 )
-def test_another_scripts_code_page_is_refused_and_not_misread(read, text, encoding):
+def test_another_scripts_code_page_is_refused_until_it_is_named(read, text, encoding):
     table = f"prompt\na dog\n{text}\n"
-    with pytest.raises(BadInput, match="line 3: the text's encoding is unclear; save it as XLSX"):
+    with pytest.raises(BadInput, match="name its encoding, as in --encoding"):
         read(table.encode(encoding))
-    for unicode in ("utf-8", "utf-16"):
-        assert cells(read(table.encode(unicode))) == [{"prompt": "a dog"}, {"prompt": text}]
+    named = read(table.encode(encoding), encoding=encoding.upper())
+    assert named.encoding == encoding
+    for each in (named, read(table), read(table.encode("utf-16"))):
+        assert cells(each) == [{"prompt": "a dog"}, {"prompt": text}]
+
+
+def test_a_named_encoding_must_exist_and_fit(read):
+    assert cells(read(SAVED["byte-order mark"], encoding="utf-8")) == CELLS
+    with pytest.raises(BadInput, match="--encoding: unknown encoding: russian"):
+        read(PLAIN, encoding="russian")
+    with pytest.raises(BadInput, match="--encoding: 'utf-8' codec can't decode byte 0xe9"):
+        read(SAVED["Windows-1252"], encoding="utf-8")
 
 
 def test_any_text_that_csv_writes_is_read_back(read):

@@ -1,5 +1,6 @@
 """Reading a table as people save it: CSV, TSV, JSON Lines, XLSX, or text with one value a line."""
 
+import codecs
 import csv
 import io
 import json
@@ -7,7 +8,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -21,7 +22,7 @@ MAX_UNPACKED_BYTES = 8 * MAX_BYTES
 MAX_ROWS = 100_000
 ROWS_ABOVE_HEADER = 50
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Strictest first: almost any bytes are valid Windows-1252.
-OTHER_SCRIPT = re.compile("[¡-ÿ]{4}")  # How Russian or Chinese looks when read as Windows-1252.
+MAX_CHAOS = 0.2  # Above this, charset-normalizer takes a text for garbled.
 DELIMITERS = ",;\t"
 NO_DELIMITER = "\0"
 
@@ -36,9 +37,12 @@ class Row:
 class Table:
     columns: dict[str, str]  # From the normalised name to the header as written
     rows: list[Row]
+    encoding: str | None = None  # The code page that it was read in. None for Unicode.
 
 
-def read_table(path: Path | str, required: set[str], *, lines_as: str | None = None) -> Table:
+def read_table(
+    path: Path | str, required: set[str], *, lines_as: str | None = None, encoding: str | None = None
+) -> Table:
     """The header is the first row that has every `required` column.
 
     `lines_as` names the one column of a .txt file that has no header.
@@ -49,7 +53,11 @@ def read_table(path: Path | str, required: set[str], *, lines_as: str | None = N
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise BadInput(f"over the limit of {MAX_BYTES // 2**20} MB")
-        return _parse(data, path.suffix.lower(), required, lines_as)
+        if path.suffix.lower() in (".xlsx", ".xlsm") or data.startswith(b"PK\3\4"):
+            return _from_workbook(data, required)
+        text, encoding = _decode(data, encoding)
+        table = _from_text(text, path.suffix.lower(), required, lines_as)
+        return replace(table, encoding=None if encoding.startswith("utf") else encoding)
     except OSError as error:
         raise BadInput(one_line(f"{path}: {error.strerror}")) from None
     except BadInput as error:
@@ -64,10 +72,12 @@ def items_in(cell: str) -> list[str]:
     return [item.strip() for item in cell.split("|") if item.strip()]
 
 
-def _parse(data: bytes, suffix: str, required: set[str], lines_as: str | None) -> Table:
-    if suffix in (".xlsx", ".xlsm") or data.startswith(b"PK\3\4"):
-        return _from_workbook(data, required)
-    text = _decoded(data)
+def _from_text(text: str, suffix: str, required: set[str], lines_as: str | None) -> Table:
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    if "\0" in text:
+        raise BadInput("not a table that can be read; save it as XLSX, or as CSV in UTF-8")
+    if fenced := re.fullmatch(r"```\w*+(\n.*\n)```\s*+", text, re.DOTALL):  # As copied from a chat
+        text = fenced[1]
     if suffix in (".jsonl", ".ndjson", ".json"):
         return _from_json_lines(text, required)
     # A spreadsheet saves its tab-separated tables as .txt too.
@@ -81,20 +91,21 @@ def _parse(data: bytes, suffix: str, required: set[str], lines_as: str | None) -
     return _from_grid(_records(text, _delimiter(text, required)), required)
 
 
-def _decoded(data: bytes) -> str:
+def _decode(data: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, and the name of its encoding."""
     from charset_normalizer import from_bytes
 
-    # No threshold: prompts mix scripts and symbols, which the library would take for a wrong encoding.
+    if encoding:
+        try:
+            return data.decode(encoding), codecs.lookup(encoding).name
+        except (LookupError, ValueError) as error:
+            raise BadInput(f"--encoding: {error}") from None
+    # No threshold for Unicode: prompts mix scripts and symbols, which the library would take for garbled.
     matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
     best = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if best is None or "\0" in str(best):
-        raise BadInput("not a table that can be read; save it as XLSX, or as CSV in UTF-8")
-    text = re.sub(r"\r\n?", "\n", str(best))
-    if best.encoding == "cp1252" and (garbled := OTHER_SCRIPT.search(text)):
-        line = text.count("\n", 0, garbled.start()) + 1
-        raise BadInput(f"line {line}: the text's encoding is unclear; save it as XLSX, or as CSV in UTF-8")
-    fenced = re.fullmatch(r"```\w*+(\n.*\n)```\s*+", text, re.DOTALL)  # As copied from a chat
-    return fenced[1] if fenced else text
+    if best is None or (best.encoding == "cp1252" and best.chaos > MAX_CHAOS):
+        raise BadInput("not a table in UTF-8 or Windows-1252; name its encoding, as in --encoding cp1251")
+    return str(best), best.encoding
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
