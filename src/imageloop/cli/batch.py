@@ -17,7 +17,7 @@ from imageloop.cli.shell import json_option, main, profile_option
 @click.option(
     "--parallel", type=click.IntRange(1, 500), default=16, show_default=True, help="Runs at work at once."
 )
-@request_flags
+@request_flags()
 @json_option
 @profile_option
 @main

@@ -1,67 +1,71 @@
-"""Every request field as a flag. The contract does the checking."""
+"""A flag for each field of a request, made from its schema. The request does the checking."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from imageloop.domain.request import Request
 
-def _thresholds(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
+FIELDS: dict[str, dict[str, Any]] = Request.model_json_schema()["properties"]
+TYPES = {"string": str, "integer": int, "number": float}
+
+
+def request_flags(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Add flags for these fields; with no names, for all. Pass what they collect through `given`."""
+
+    def add(command: Callable[..., Any]) -> Callable[..., Any]:
+        for name in reversed(names or [name for name in FIELDS if name not in ("prompt", "rerun")]):
+            command = flag_for(name, FIELDS[name])(command)
+        return command
+
+    return add
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user typed, as request fields."""
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in flags.items()
+        if value not in (None, ())
+    }
+
+
+def flag_for(name: str, field: dict[str, Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    flag, words = name.replace("_", "-"), field.get("description", "")
+    if default := field.get("default"):
+        words += f" Default: {default:g}." if isinstance(default, float) else f" Default: {default}."
+    match [form for form in field.get("anyOf", [field]) if form.get("type") != "null"]:
+        case [{"type": "boolean"}]:
+            return click.option(f"--{flag}/--no-{flag}", default=None, help=words)
+        case [{"type": "array", "items": item}]:
+            return click.option(f"--{flag}", type=_type(item), multiple=True, help=f"{words} Repeatable.")
+        case [{"type": "object"}]:
+            return click.option(f"--{flag}", multiple=True, callback=_pairs, metavar="KEY=VALUE", help=words)
+        case [{"type": "number"}, {"type": "array"}]:
+            return click.option(f"--{flag}", multiple=True, callback=_numbers, metavar="N[,N...]", help=words)
+        case forms:
+            return click.option(f"--{flag}", type=_type(forms[0]), help=words)
+
+
+def _type(form: dict[str, Any]) -> Any:
+    return click.Choice(form["enum"]) if "enum" in form else TYPES[form["type"]]
+
+
+def _numbers(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> Any:
     try:
-        numbers = [float(number) for text in given for number in text.split(",")]
+        numbers = [float(number) for text in texts for number in text.split(",")]
     except ValueError:
         raise click.BadParameter("give a number such as 0.8, or one a round: 0.9,0.8") from None
     return numbers[0] if len(numbers) == 1 else numbers or None
 
 
-def _metadata(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
-    import json
-
-    metadata: dict[str, Any] = {}
+def _pairs(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    pairs: dict[str, Any] = {}
     try:
-        for text in given:
-            metadata |= json.loads(text) if text.startswith("{") else dict([text.split("=", 1)])
+        for text in texts:
+            pairs |= json.loads(text) if text.startswith("{") else dict([text.split("=", 1)])
     except ValueError:
         raise click.BadParameter("give KEY=VALUE, or a JSON object") from None
-    return metadata or None
-
-
-def _listed(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
-    return list(given) or None
-
-
-_FLAGS = [
-    click.option("--strategy", type=click.Choice(["checklist", "classic"]), help="Default: checklist."),
-    click.option("--max-rounds", type=int, help="1 to 20. Default: 3."),
-    click.option(
-        "--candidates", type=int, help="Pictures a round, 1 to 8. Default: 2, or 1 if one would wait."
-    ),
-    click.option("--threshold", multiple=True, callback=_thresholds, help="0 to 1, or one a round: 0.9,0.8."),
-    click.option("--refine", type=click.Choice(["always", "on_miss", "never"]), help="Default: always."),
-    click.option("--seed", type=int, help="Default: random."),
-    click.option("--size", metavar="WxH", help="Default: 1024x1024."),
-    click.option("--must", multiple=True, callback=_listed, help="Something it must show. Repeatable."),
-    click.option("--avoid", multiple=True, callback=_listed, help="Something it must not show. Repeatable."),
-    click.option("--style", help="Steers the prompt; not checked."),
-    click.option("--negative-prompt", help="Steers the negative prompt; not checked."),
-    click.option(
-        "--metadata", multiple=True, callback=_metadata, metavar="KEY=VALUE", help="Returned as given."
-    ),
-    click.option("--max-images", type=int, help="Budget of pictures."),
-    click.option("--max-tokens", type=int, help="Budget of chat tokens."),
-    click.option("--max-seconds", type=float, help="Budget of time."),
-    click.option("--patience", type=int, help="Stop after this many rounds with no better picture."),
-    click.option("--review/--no-review", default=None, help="Wait for a person's approval."),
-    click.option("--review-timeout", type=float, metavar="SECONDS", help="Default: a week."),
-    click.option("--callback-url", help="Webhook for the result."),
-]
-
-
-def request_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
-
-
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
+    return pairs or None

@@ -14,7 +14,7 @@ detach_option = click.option("--detach", is_flag=True, help="Print the id and le
 
 @click.command()
 @click.argument("prompt")
-@request_flags
+@request_flags()
 @new_id_option
 @out_option
 @json_option
@@ -39,7 +39,7 @@ async def run(
 @id_argument
 @click.option("--from-round", type=int, help="The first round to draw anew. Default: the one after its last.")
 @click.option("--prompt", help="Other words than the run's own.")
-@request_flags
+@request_flags()
 @new_id_option
 @out_option
 @json_option

@@ -1,0 +1,72 @@
+"""What every command shares. Heavy imports wait until a command runs, so that `--help` is quick."""
+
+import gc
+import io
+import os
+import sys
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from imageloop.domain.text import one_line
+from imageloop.errors import BadInput, BadSettings, ImageLoopError
+
+ACCEPTED, FAILED, WRONG_USAGE, NOT_ACCEPTED = 0, 1, 2, 3
+INTERRUPTED, TERMINATED = 130, 143
+
+
+def say(message: str) -> None:
+    """One line on standard error, where progress goes. Whatever it quotes stays text."""
+    click.echo(one_line(message, 1000), err=True)
+
+
+def async_command(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:
+    """Run an async command. It returns its exit status; an expected error becomes one line."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        import asyncio
+
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows can't carry every prompt.
+        gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+        try:
+            sys.exit(asyncio.run(command(**arguments)))
+        except ImageLoopError as error:
+            say(f"Error: {error}")
+            sys.exit(WRONG_USAGE if isinstance(error, BadInput | BadSettings) else FAILED)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        finally:
+            gc.freeze()  # Or Python spends half a second on its way out, taking the libraries apart.
+
+    return run
+
+
+def _choose_profile(_context: click.Context, _option: click.Parameter, profile: str | None) -> None:
+    if profile:
+        os.environ["IMAGELOOP_PROFILE"] = profile
+
+
+def _file_or_folder(_context: click.Context, _option: click.Parameter, out: str | None) -> Path | None:
+    if out and out.endswith(("/", os.sep)):
+        try:
+            os.makedirs(out, exist_ok=True)
+        except OSError as error:
+            raise click.BadParameter(str(error.strerror)) from None
+    return Path(out) if out else None
+
+
+profile_option = click.option(
+    "--profile",
+    type=click.Choice(["ovh", "local", "sandbox"]),
+    expose_value=False,
+    callback=_choose_profile,
+    help="Where the models run; the same as IMAGELOOP_PROFILE.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+out_option = click.option("--out", type=click.Path(), callback=_file_or_folder, help="A file, or a folder/.")
+id_argument = click.argument("run_id", metavar="ID")
