@@ -136,7 +136,7 @@ def test_a_body_with_no_stated_length_is_bounded_too(web):
         "/v1/runs", content=iter([b" " * 600_000] * 2), headers={"Content-Type": "application/json"}
     )
 
-    assert reply.status_code == 413
+    assert reply.status_code == 413 and "Too Large" in reply.json()["error"]["message"]
 
 
 def test_everything_but_the_health_check_needs_the_token(service):
@@ -194,14 +194,18 @@ def test_a_failed_images_call_is_not_paid_again_and_an_abandoned_one_is_cancelle
     assert until(lambda: closed)[0]
 
 
-def test_the_services_log_is_json_lines_with_no_python_warning(machine):
+def test_the_services_log_is_json_lines_with_no_python_warning_and_no_error_at_shutdown(machine):
     service = machine.serve()
     with httpx.Client(base_url=service.url, timeout=60) as web:
         assert web.post("/v1/runs?wait=60", json={"prompt": "a cat", "id": "cat"}).json()["accepted"]
         assert web.post("/v1/runs/cat/review", json={"action": "approve"}).status_code == 409
-    service.terminate()
-    lines = [json.loads(line) for line in service.finished().err.splitlines()]
-    assert [line for line in lines if line["logger"] == "py.warnings"] == []
+        web.post("/v1/runs", json={"prompt": "a cat", "id": "watched", "review": True})
+        with web.stream("GET", "/v1/runs/watched/events") as stream:  # As an open page does
+            following = stream.iter_lines()
+            events(following, stop_at="review")
+            service.terminate()
+            lines = [json.loads(line) for line in service.finished().err.splitlines()]
+    assert [line for line in lines if line["logger"] == "py.warnings" or line["level"] == "error"] == []
     assert "cat" in {line["run_id"] for line in lines}
 
 

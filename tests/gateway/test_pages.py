@@ -4,9 +4,10 @@ import re
 import shutil
 import threading
 
+import httpx
 import pytest
 
-from imageloop.views.run_view import changes
+from imageloop.views.run_view import word_diff
 from tests.support.machine import TOKEN
 from tests.support.models import answered, until
 from tests.support.wire import completion
@@ -37,7 +38,7 @@ def fits_and_shows_its_pictures(page):
 
 
 def test_the_prompts_changes_are_shown_word_by_word():
-    assert changes("a red cat, day", "a red cat, night, rain") == [
+    assert word_diff("a red cat, day", "a red cat, night, rain") == [
         ("same", "a red cat,"),
         ("del", "day"),
         ("ins", "night, rain"),
@@ -87,6 +88,43 @@ def test_on_a_phone_by_keyboard_a_run_is_started_watched_reviewed_and_rerun(mach
         expect(page.locator("main")).to_contain_text(text)
         assert fits_and_shows_its_pictures(page)
     assert all(url.startswith(service.url) for url in page.fetched)
+
+
+@pytest.mark.slow
+def test_a_runs_page_looks_seldom_and_not_at_all_while_hidden_or_in_review(machine, models, page):
+    from playwright.sync_api import expect
+
+    release = threading.Event()
+    models.script("generate", lambda call: release.wait(100) and models.usual(call))
+    service = machine.serve()
+    httpx.post(f"{service.url}/v1/runs", json={"prompt": "a cat", "id": "a", "review": True, "candidates": 1})
+    until(lambda: models.count("generate"))
+    page.clock.install()
+    page.goto(f"{service.url}/runs/a")
+    expect(page.get_by_role("status")).to_contain_text("drawing 1.1")
+
+    def requests_in(minutes):
+        """By the page's clock. Each request is answered before it moves on."""
+        before = len(page.fetched)
+        for _ in range(minutes * 30):
+            page.clock.run_for(2000)
+            page.evaluate("refreshing")
+        return sum("/runs/a" in url for url in page.fetched[before:])
+
+    def set_hidden(hidden):
+        page.evaluate(f"Object.defineProperty(document, 'hidden', {{value: {hidden}, configurable: true}})")
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+    assert 2 <= requests_in(minutes=2) <= 9
+    set_hidden("true")
+    assert requests_in(minutes=2) == 0 and page.evaluate("stream.readyState == EventSource.CLOSED")
+    release.set()
+    set_hidden("false")
+    expect(page.get_by_role("status")).to_contain_text("Waiting for review")
+    until(lambda: requests_in(minutes=2) == 0, 30)
+    httpx.post(f"{service.url}/v1/runs/a/review", json={"action": "approve"})
+    expect(page.get_by_role("status")).to_contain_text("Approved")
+    assert not page.complaints
 
 
 @pytest.mark.slow

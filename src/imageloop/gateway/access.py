@@ -14,7 +14,7 @@ LINK_SECONDS = 3600
 OPEN_PATHS = ("/healthz", "/login")
 
 
-def same(given: str, expected: str) -> bool:
+def constant_time_equal(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
@@ -39,16 +39,19 @@ class Access:
         ours = {f"{scheme}://{name}" for scheme in ("http", "https") for name in (host, public) if name}
         return "Origin" if origin is not None and origin not in ours else None
 
-    def admits(self, request: Request) -> bool:
+    def is_authorized(self, request: Request) -> bool:
         path = request.scope["path"]
         if not self.token or path in OPEN_PATHS:
             return True
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         expires, _, signature = request.query_params.get("pass", "").partition(".")
         return (
-            (scheme.lower() == "bearer" and same(given.strip(), self.token))
-            or same(request.cookies.get(COOKIE, ""), self.session)
-            or (same(signature, self._signed(f"{path} {expires}")) and int(expires) > time.time())
+            (scheme.lower() == "bearer" and constant_time_equal(given.strip(), self.token))
+            or constant_time_equal(request.cookies.get(COOKIE, ""), self.session)
+            or (
+                constant_time_equal(signature, self._signed(f"{path} {expires}"))
+                and int(expires) > time.time()
+            )
         )
 
     @property

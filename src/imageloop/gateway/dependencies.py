@@ -27,7 +27,7 @@ async def _base_url(request: Request) -> str:
     return (await _access(request)).public_url or str(request.base_url).rstrip("/")
 
 
-TheClient = Annotated[Client, Depends(_client)]
-TheAccess = Annotated[Access, Depends(_access)]
+ClientDep = Annotated[Client, Depends(_client)]
+AccessDep = Annotated[Access, Depends(_access)]
 PathId = Annotated[str, Depends(_run_id)]
 BaseUrl = Annotated[str, Depends(_base_url)]

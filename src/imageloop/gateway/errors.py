@@ -29,7 +29,7 @@ class Error(BaseModel):
     type: str
 
 
-class Refusal(BaseModel):
+class ErrorBody(BaseModel):
     error: Error
 
 
@@ -37,7 +37,7 @@ def is_page(request: Request) -> bool:
     return not request.scope["path"].startswith(("/v1/", "/healthz", "/metrics", "/openapi.json"))
 
 
-def refusal(
+def error_response(
     request: Request, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
     error = Error(message=one_line(message, 800), type=HTTPStatus(status).name.lower())
@@ -46,19 +46,21 @@ def refusal(
         return HTMLResponse(page, status, headers)
     # Without that header, OpenAI's clients would pay for a failed run twice more.
     return JSONResponse(
-        Refusal(error=error).model_dump(), status, {"x-should-retry": "false", **(headers or {})}
+        ErrorBody(error=error).model_dump(), status, {"x-should-retry": "false", **(headers or {})}
     )
 
 
-async def refuse(request: Request, error: Exception) -> Response:
+async def handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return refusal(request, error.status_code, error.detail, error.headers)
+        if error.status_code == HTTPStatus.NO_CONTENT:
+            return Response(status_code=error.status_code)
+        return error_response(request, error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
-        return refusal(request, 422, explain(map(_located, error.errors())))
-    return refusal(request, STATUS_OF.get(type(error), 500), str(error))
+        return error_response(request, 422, explain(map(_without_source, error.errors())))
+    return error_response(request, STATUS_OF.get(type(error), 500), str(error))
 
 
-def _located(problem: Mapping[str, Any]) -> Mapping[str, Any]:
+def _without_source(problem: Mapping[str, Any]) -> Mapping[str, Any]:
     """FastAPI puts "body" or "query" before the field's name."""
     location = problem["loc"]
     if problem["type"] == "json_invalid" or (len(location) == 1 and problem["type"] != "value_error"):

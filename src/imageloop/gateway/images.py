@@ -17,7 +17,7 @@ from imageloop.domain.model import parse
 from imageloop.domain.request import SEEDS, Request
 from imageloop.domain.result import Status, StopReason
 from imageloop.errors import BadInput, ImageLoopError, RunFailed
-from imageloop.gateway.dependencies import BaseUrl, TheAccess, TheClient
+from imageloop.gateway.dependencies import AccessDep, BaseUrl, ClientDep
 from imageloop.storage.runs import digest
 
 # OpenAI's clients give up after 600 s. The budget delivers the best picture before that.
@@ -27,7 +27,7 @@ OPENAI_ONLY = ("model", "quality", "user", "background", "moderation", "output_c
 router = APIRouter()
 
 
-class Generation(BaseModel):
+class ImagesRequest(BaseModel):
     """Any other field of a run's request may be added, such as `must` or `max_rounds`."""
 
     model_config = ConfigDict(extra="allow", strict=True)
@@ -40,7 +40,7 @@ class Generation(BaseModel):
     stream: Literal[False] | None = None
 
 
-class Picture(BaseModel):
+class ImageData(BaseModel):
     b64_json: str | None = None
     url: str | None = None
     revised_prompt: str
@@ -51,63 +51,61 @@ class Picture(BaseModel):
     warnings: list[str]
 
 
-class Pictures(BaseModel):
+class ImagesResponse(BaseModel):
     created: int
     accepted: bool
-    data: list[Picture]
+    data: list[ImageData]
     errors: list[str]
 
 
 @router.post("/images/generations")
 async def generate_images(
-    asked: Generation,
+    body: ImagesRequest,
     http: HttpRequest,
-    client: TheClient,
-    access: TheAccess,
+    client: ClientDep,
+    access: AccessDep,
     base_url: BaseUrl,
     idempotency_key: Annotated[str | None, Header()] = None,
-) -> Pictures:
+) -> ImagesResponse:
     """`n` runs, and the best picture of each. `accepted` says whether it passed its checks."""
     run_ids = []
-    for number, request in enumerate(_requests(asked)):
+    for number, request in enumerate(_requests(body)):
         check_callback(client.settings, request.callback_url)
         run_id = f"images-{digest(idempotency_key)}-{number}" if idempotency_key else None
         run_ids.append(await client.submit(request, id=run_id))
 
-    async def picture(result: Status) -> Picture:
+    async def picture(result: Status) -> ImageData:
         assert result.best
         image, url, encoded = result.best.image, None, None
-        if asked.response_format == "url":
+        if body.response_format == "url":
             url = base_url + access.link(f"/v1/{image.uri}")
         else:
             data = await client.picture(image)
             data = await asyncio.to_thread(
-                pictures.converted, data, image.media_type, f".{asked.output_format or 'png'}"
+                pictures.converted, data, image.media_type, f".{body.output_format or 'png'}"
             )
             encoded = base64.b64encode(data).decode()
         outcome = result.model_dump(include={"accepted", "stop_reason", "warnings"})
         best = {"revised_prompt": result.best.prompt, "score": result.best.score}
-        return Picture(b64_json=encoded, url=url, run_id=result.id, **outcome, **best)
+        return ImageData(b64_json=encoded, url=url, run_id=result.id, **outcome, **best)
 
     results = await _results(client, run_ids, http, keep=bool(idempotency_key))
     data = [await picture(result) for result in results if result.best]
     errors = [each.error or f"no picture was drawn ({each.stop_reason})" for each in results if not each.best]
     if not data:
         raise RunFailed(errors[0])
-    return Pictures(
+    return ImagesResponse(
         created=int(time.time()), accepted=all(each.accepted for each in results), data=data, errors=errors
     )
 
 
-def _requests(asked: Generation) -> list[Request]:
-    fields = {name: value for name, value in (asked.model_extra or {}).items() if name not in OPENAI_ONLY}
-    size = None if asked.size == "auto" else asked.size
-    request = parse(
-        Request, {"max_seconds": BUDGET_SECONDS} | fields | {"prompt": asked.prompt, "size": size}
-    )
+def _requests(body: ImagesRequest) -> list[Request]:
+    fields = {name: value for name, value in (body.model_extra or {}).items() if name not in OPENAI_ONLY}
+    size = None if body.size == "auto" else body.size
+    request = parse(Request, {"max_seconds": BUDGET_SECONDS} | fields | {"prompt": body.prompt, "size": size})
     if request.review:
         raise BadInput("review: this call can't wait for a person; use POST /v1/runs")
-    seeds = [None if request.seed is None else (request.seed + 1000 * n) % SEEDS for n in range(asked.n or 1)]
+    seeds = [None if request.seed is None else (request.seed + 1000 * n) % SEEDS for n in range(body.n or 1)]
     return [request.model_copy(update={"seed": seed}) for seed in seeds]
 
 

@@ -1,17 +1,15 @@
-"""What every request passes through first."""
+"""What every request passes through first: the access checks, and the security headers of its reply."""
 
 from urllib.parse import quote
 
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from imageloop.gateway.access import Access
-from imageloop.gateway.errors import is_page, refusal
+from imageloop.gateway.errors import error_response, is_page
 
 MAX_BODY_BYTES = 2**20
-TOO_LARGE = "body: over the limit of 1 MB"
 HEADERS = [
     (
         b"content-security-policy",
@@ -23,35 +21,27 @@ HEADERS = [
 ]
 
 
-class Guard:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self.app, self.access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Routes see the path still escaped, so that an id may hold a slash.
         scope["path"] = scope["raw_path"].decode("latin-1")
-        received = 0
-
-        async def bounded() -> Message:
-            nonlocal received
-            message = await receive()
-            if (received := received + len(message.get("body", b""))) > MAX_BODY_BYTES:
-                raise HTTPException(413, TOO_LARGE)
-            return message
 
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *HEADERS]
             await send(message)
 
-        await (self._refusal(Request(scope)) or self.app)(scope, bounded, with_headers)
+        await (self._check(Request(scope)) or self.app)(scope, receive, with_headers)
 
-    def _refusal(self, request: Request) -> Response | None:
+    def _check(self, request: Request) -> Response | None:
         if header := self.access.foreign_header(request):
-            return refusal(
+            return error_response(
                 request, 403, f"{header}: not this service's own; behind a proxy, set IMAGELOOP_PUBLIC_URL"
             )
-        if not self.access.admits(request):
+        if not self.access.is_authorized(request):
             if (
                 is_page(request)
                 and request.method == "GET"
@@ -59,7 +49,8 @@ class Guard:
             ):
                 return RedirectResponse(f"/login?next={quote(request.scope['path'], safe='')}", 303)
             message = "Authorization: send `Bearer` and the value of IMAGELOOP_API_TOKEN"
-            return refusal(request, 401, message, {"WWW-Authenticate": "Bearer"})
+            return error_response(request, 401, message, {"WWW-Authenticate": "Bearer"})
+        # Starlette's limit would answer this case in plain text, where clients expect our JSON.
         if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return refusal(request, 413, TOO_LARGE)
+            return error_response(request, 413, "body: over the limit of 1 MB")
         return None

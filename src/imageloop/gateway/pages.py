@@ -13,33 +13,33 @@ from imageloop.domain.request import Request as RunRequest
 from imageloop.domain.request import Review
 from imageloop.domain.result import Image
 from imageloop.errors import BadInput
-from imageloop.gateway.access import COOKIE, same
-from imageloop.gateway.dependencies import PathId, TheAccess, TheClient
+from imageloop.gateway.access import COOKIE, constant_time_equal
+from imageloop.gateway.dependencies import AccessDep, ClientDep, PathId
 from imageloop.storage.runs import digest
 from imageloop.views.render import TEMPLATES, render
-from imageloop.views.run_view import Story
+from imageloop.views.run_view import RunView
 
-RUNS_A_PAGE = 24
+RUNS_PER_PAGE = 24
 Text = Annotated[str, Form()]
 
 router = APIRouter(default_response_class=HTMLResponse)
 
 
-def served(image: Image, side: int | None = None) -> str:
+def picture_url(image: Image, side: int | None = None) -> str:
     return f"/v1/{image.uri}" + (f"?side={side}" if side else "")
 
 
 def page(name: str, **values: object) -> str:
-    return render(name, site=True, src=served, **values)
+    return render(name, site=True, src=picture_url, **values)
 
 
 @router.get("/")
-async def home(client: TheClient, after: str | None = None) -> str:
-    return page("home", listing=await client.runs(RUNS_A_PAGE, after), after=after, form={"id": new_id()})
+async def home(client: ClientDep, after: str | None = None) -> str:
+    return page("home", listing=await client.runs(RUNS_PER_PAGE, after), after=after, form={"id": new_id()})
 
 
 @router.post("/runs")
-async def start(request: Request, client: TheClient) -> Response:
+async def start(request: Request, client: ClientDep) -> Response:
     form = {name: value for name, value in (await request.form()).items() if isinstance(value, str)}
     fields: dict[str, object] = {
         name: value.strip().replace("\r\n", "\n") for name, value in form.items() if value
@@ -49,41 +49,43 @@ async def start(request: Request, client: TheClient) -> Response:
     run_id = form.get("id")  # Chosen with the form, so that a double click starts one run.
     fields.pop("id", None)
     try:
-        asked = parse(RunRequest, fields, strict=False)
+        run_request = parse(RunRequest, fields, strict=False)
     except BadInput as error:
         return HTMLResponse(
-            page("home", listing=await client.runs(RUNS_A_PAGE), after=None, form=form, error=error), 422
+            page("home", listing=await client.runs(RUNS_PER_PAGE), after=None, form=form, error=error), 422
         )
-    return _see(await client.submit(asked, id=_for_this(run_id, asked)))
+    return _redirect_to_run(await client.submit(run_request, id=_run_id_for(run_id, run_request)))
 
 
 @router.get("/runs/{id}")
-async def show(run_id: PathId, client: TheClient) -> str:
-    story = Story(await client.status(run_id), await client.events_so_far(run_id))
+async def show(run_id: PathId, client: ClientDep) -> str:
+    # The events first: live.js goes by their number, so they must not be newer than the status.
+    events = await client.events_so_far(run_id)
+    view = RunView(await client.status(run_id), events)
     temporal_url = (await client.cluster()).temporal.run_url(run_id)
-    return page("run", story=story, temporal_url=temporal_url, new_id=new_id())
+    return page("run", view=view, temporal_url=temporal_url, new_id=new_id())
 
 
 @router.post("/runs/{id}/review")
-async def review(run_id: PathId, client: TheClient, pick: Text = "", changes: Text = "") -> Response:
+async def review(run_id: PathId, client: ClientDep, pick: Text = "", changes: Text = "") -> Response:
     place = dict(zip(("round", "slot"), pick.split("."), strict=False))
     answer = {"action": "approve"} | place if pick else {"action": "change", "changes": changes}
     await client.review(run_id, parse(Review, answer, strict=False))
-    return _see(run_id)
+    return _redirect_to_run(run_id)
 
 
 @router.post("/runs/{id}/cancel")
-async def cancel(run_id: PathId, client: TheClient) -> Response:
+async def cancel(run_id: PathId, client: ClientDep) -> Response:
     await client.cancel(run_id)
-    return _see(run_id)
+    return _redirect_to_run(run_id)
 
 
 @router.post("/runs/{id}/rerun")
 async def rerun(
-    run_id: PathId, client: TheClient, from_round: Annotated[int, Form()], rerun_id: Text = ""
+    run_id: PathId, client: ClientDep, from_round: Annotated[int, Form()], rerun_id: Text = ""
 ) -> Response:
-    asked = await client.rerun_request(run_id, from_round)
-    return _see(await client.submit(asked, id=_for_this(rerun_id, asked)))
+    run_request = await client.rerun_request(run_id, from_round)
+    return _redirect_to_run(await client.submit(run_request, id=_run_id_for(rerun_id, run_request)))
 
 
 @router.get("/login")
@@ -92,11 +94,11 @@ async def login_form(next: str = "/") -> str:
 
 
 @router.post("/login")
-async def login(request: Request, access: TheAccess, token: Text = "", next: Text = "/") -> Response:
-    if not same(token.strip(), access.token):
+async def login(request: Request, access: AccessDep, token: Text = "", next: Text = "/") -> Response:
+    if not constant_time_equal(token.strip(), access.token):
         return HTMLResponse(page("login", next=next, error="That is not the token."), 401)
     response = (
-        _see(unquote(next.removeprefix("/runs/")))
+        _redirect_to_run(unquote(next.removeprefix("/runs/")))
         if next.startswith("/runs/")
         else RedirectResponse("/", 303)
     )
@@ -117,10 +119,10 @@ def live_script() -> Response:
     return Response((TEMPLATES / "live.js").read_bytes(), media_type="text/javascript")
 
 
-def _for_this(form_id: str | None, asked: RunRequest) -> str | None:
+def _run_id_for(form_id: str | None, run_request: RunRequest) -> str | None:
     """Going back and sending the form with other words is another run, not a conflict."""
-    return f"{form_id[:40]}{digest(asked.model_dump_json())[:3]}" if form_id else None
+    return f"{form_id[:40]}{digest(run_request.model_dump_json())[:3]}" if form_id else None
 
 
-def _see(run_id: str) -> Response:
+def _redirect_to_run(run_id: str) -> Response:
     return RedirectResponse(run_path(run_id), 303)

@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import JSONResponse
 
 from imageloop import pictures
 from imageloop.callbacks import check_callback
@@ -14,8 +14,7 @@ from imageloop.domain.model import parse
 from imageloop.domain.request import Named, Request, Review, RunId
 from imageloop.domain.result import Page, Status
 from imageloop.errors import Conflict, NotFound
-from imageloop.gateway.dependencies import BaseUrl, PathId, TheClient
-from imageloop.gateway.stream import event_stream
+from imageloop.gateway.dependencies import BaseUrl, ClientDep, PathId
 
 MAX_WAIT_SECONDS = 600
 PICTURE: dict[int | str, dict[str, Any]] = {200: {"content": {kind: {} for kind in pictures.EXTENSIONS}}}
@@ -30,7 +29,7 @@ class Start(Request):
 @router.post("/runs", status_code=202, response_model=Named, responses={200: {"model": Status}})
 async def start_run(
     start: Start,
-    client: TheClient,
+    client: ClientDep,
     base_url: BaseUrl,
     wait: Annotated[
         float, Query(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for the result")
@@ -53,7 +52,7 @@ async def start_run(
 
 @router.get("/runs")
 async def list_runs(
-    client: TheClient,
+    client: ClientDep,
     base_url: BaseUrl,
     limit: Annotated[int, Query(ge=1, le=200)] = 20,
     after: Annotated[str | None, Query(description="`next` from the page before")] = None,
@@ -65,32 +64,13 @@ async def list_runs(
 
 
 @router.get("/runs/{id}")
-async def get_run(run_id: PathId, client: TheClient, base_url: BaseUrl) -> Status:
+async def get_run(run_id: PathId, client: ClientDep, base_url: BaseUrl) -> Status:
     """The result so far, and the run's state."""
     return with_urls(await client.status(run_id), base_url)
 
 
-@router.get(
-    "/runs/{id}/events",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "Nothing is left to send"}},
-)
-async def follow_run(
-    run_id: PathId, client: TheClient, base_url: BaseUrl, last_event_id: Annotated[int, Header(ge=0)] = 0
-) -> Response:
-    """Server-sent events from the run's start, or after `Last-Event-ID`. It closes at the run's end."""
-    so_far = await client.events_so_far(run_id)
-    if so_far and so_far[-1].type == "ended" and last_event_id >= len(so_far):
-        return Response(status_code=204)  # What stops a browser from reconnecting.
-    return StreamingResponse(
-        event_stream(client, run_id, last_event_id, base_url),
-        media_type="text/event-stream",
-        headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
-    )
-
-
 @router.get("/runs/{id}/image", response_class=Response, responses=PICTURE)
-async def get_image(run_id: PathId, client: TheClient, best: bool = False) -> Response:
+async def get_image(run_id: PathId, client: ClientDep, best: bool = False) -> Response:
     """The accepted picture. Without one it is a 409, unless `best` asks for the best there is."""
     status = await client.status(run_id)
     if not status.best:
@@ -102,14 +82,14 @@ async def get_image(run_id: PathId, client: TheClient, best: bool = False) -> Re
 
 
 @router.post("/runs/{id}/cancel", status_code=202)
-async def cancel_run(run_id: PathId, client: TheClient) -> dict[str, str]:
+async def cancel_run(run_id: PathId, client: ClientDep) -> dict[str, str]:
     """Stop a run. What it has made stays readable."""
     await client.cancel(run_id)
     return {"id": run_id}
 
 
 @router.post("/runs/{id}/review", status_code=202)
-async def review_run(run_id: PathId, review: Review, client: TheClient) -> dict[str, str]:
+async def review_run(run_id: PathId, review: Review, client: ClientDep) -> dict[str, str]:
     """Approve the best picture, pick another by `round` and `slot`, or ask for changes."""
     await client.review(run_id, review)
     return {"id": run_id}
@@ -119,7 +99,7 @@ async def review_run(run_id: PathId, review: Review, client: TheClient) -> dict[
 async def get_picture(
     folder: str,
     name: str,
-    client: TheClient,
+    client: ClientDep,
     side: Annotated[int | None, Query(ge=16, le=1024, description="Shrink it to a JPEG of this size")] = None,
 ) -> Response:
     """A picture, by the `url` that a result gives it."""

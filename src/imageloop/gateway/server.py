@@ -27,7 +27,7 @@ class _Server(uvicorn.Server):
 class Gateway:
     def __init__(self, client: Client, host: str, port: int, *, make_token: bool = False) -> None:
         settings, self.client = client.settings, client
-        token = settings.api_token.get_secret_value() or (_kept_token(settings.home) if make_token else "")
+        token = settings.api_token.get_secret_value() or (_stored_token(settings.home) if make_token else "")
         if not token and not is_loopback(host):
             raise BadSettings(f"IMAGELOOP_API_TOKEN: required to listen on {host}, where others can connect")
         self.access = Access(token, settings.public_url, loopback=is_loopback(host))
@@ -48,7 +48,7 @@ class Gateway:
         app = build_app(self.client, self.access)
         server = _Server(
             uvicorn.Config(
-                app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=1
+                app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
             )
         )
         serving = asyncio.create_task(server.serve([self.socket]))
@@ -58,10 +58,14 @@ class Gateway:
             await until.wait()
         finally:
             server.should_exit = True
+            await asyncio.wait([serving], timeout=1)
+            # An open page never ends its event stream, and uvicorn would log cancelling it as an error.
+            for connection in list(server.server_state.connections):
+                connection.transport.close()
             await serving
 
 
-def _kept_token(home: Path) -> str:
+def _stored_token(home: Path) -> str:
     path = home / "api-token"
     if not path.exists() or not path.read_text().strip():
         home.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from imageloop.domain.result import Status, Summary
 TEMPLATES = Path(__file__).parent / "templates"
 
 
-def tone(run: Status | Summary) -> str:
+def badge_class(run: Status | Summary) -> str:
     if run.accepted:
         return "good"
     return {"failed": "bad", "running": "open", "cancelled": "plain", "completed": "miss"}[run.state]
@@ -18,7 +18,7 @@ def tone(run: Status | Summary) -> str:
 _pages = Environment(
     loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_pages.globals |= {"phrases": phrases, "tone": tone, "run_path": run_path}
+_pages.globals |= {"phrases": phrases, "badge_class": badge_class, "run_path": run_path}
 
 
 def render(name: str, **values: object) -> str:

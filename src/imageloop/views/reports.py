@@ -9,7 +9,7 @@ from imageloop.client import Client
 from imageloop.domain.result import Image, Summary
 from imageloop.errors import BadInput, NotFound
 from imageloop.views.render import render
-from imageloop.views.run_view import Story
+from imageloop.views.run_view import RunView
 
 BEST_SIDE, CANDIDATE_SIDE, SHEET_SIDE = 1024, 512, 256
 
@@ -34,11 +34,11 @@ async def embedded(client: Client, image: Image, side: int) -> str:
 
 
 async def run_report(client: Client, run_id: str) -> str:
-    story = Story(await client.status(run_id), await client.events_so_far(run_id))
-    wanted = {(each.image, CANDIDATE_SIDE) for each in story.candidates}
-    wanted |= {(story.status.best.image, BEST_SIDE)} if story.status.best else set()
+    view = RunView(await client.status(run_id), await client.events_so_far(run_id))
+    wanted = {(each.image, CANDIDATE_SIDE) for each in view.candidates}
+    wanted |= {(view.status.best.image, BEST_SIDE)} if view.status.best else set()
     urls = dict(zip(wanted, await asyncio.gather(*(embedded(client, *each) for each in wanted)), strict=True))
-    return render("run", story=story, src=lambda image, side: urls[image, side])
+    return render("run", view=view, src=lambda image, side: urls[image, side])
 
 
 def contact_sheet(title: str, tiles: list[Tile]) -> str:
