@@ -10,6 +10,7 @@ x-imageloop: &imageloop
   environment:
     TEMPORAL_ADDRESS: temporal:7233
     IMAGELOOP_HOME: /data
+    IMAGELOOP_SEARCH_ATTRIBUTES: "true"
     IMAGELOOP_PUBLIC_URL: ${IMAGELOOP_PUBLIC_URL:-http://127.0.0.1:8000}
     IMAGELOOP_TEMPORAL_UI_URL: http://127.0.0.1:8233
     IMAGELOOP_PROFILE: ${IMAGELOOP_PROFILE:-}
@@ -18,17 +19,17 @@ x-imageloop: &imageloop
   volumes:
     - data:/data
   depends_on:
-    temporal:
-      condition: service_healthy
+    retention:
+      condition: service_completed_successfully
 
-x-often: &often
+x-healthcheck: &healthcheck
   interval: 5s
   timeout: 5s
   retries: 12
 
 services:
   temporal:
-    image: temporalio/temporal:1.7.0
+    image: &temporal temporalio/temporal:1.7.0
     restart: unless-stopped
     command:
       - server
@@ -53,17 +54,24 @@ services:
     volumes:
       - temporal:/home/temporal
     healthcheck:
-      <<: *often
+      <<: *healthcheck
       test: [CMD, temporal, operator, cluster, health, --address=127.0.0.1:7233]
+
+  retention: # The server keeps histories for a day, and has no flag to change that.
+    image: *temporal
+    command: [operator, namespace, update, --address=temporal:7233, --namespace=default, --retention=720h]
+    depends_on:
+      temporal:
+        condition: service_healthy
 
   worker:
     <<: *imageloop
     command: [worker, --metrics=9464]
     extra_hosts:
-      - host.docker.internal:host-gateway # For a ComfyUI or an Ollama on the host.
+      - host.docker.internal:host-gateway # For a ComfyUI or an Ollama on the host. On Linux, see the docs.
     stop_grace_period: 140s # Longer than IMAGELOOP_GRACE_SECONDS, so that calls in flight finish.
     healthcheck:
-      <<: *often
+      <<: *healthcheck
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/metrics')"]
 
   gateway:
@@ -72,7 +80,7 @@ services:
     ports:
       - 127.0.0.1:8000:8000
     healthcheck:
-      <<: *often
+      <<: *healthcheck
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/healthz')"]
 
 volumes:
