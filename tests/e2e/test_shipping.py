@@ -9,11 +9,15 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
+from temporalio.client import Client
 
 from imageloop.embedded.binary import conda_program, temporal_binary
+from imageloop.embedded.namespace import RETENTION
 from imageloop.embedded.server import FLAGS
 from tests.support.machine import ROOT, Machine, free_port
 from tests.support.models import until
+
+SHOP = Path(__file__).parent / "shop"
 
 
 def test_compose_tunes_temporal_as_the_embedded_server_does_and_publishes_only_on_loopback():
@@ -25,26 +29,91 @@ def test_compose_tunes_temporal_as_the_embedded_server_does_and_publishes_only_o
     }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout_it_draws_with_no_temporal_at_hand(tmp_path, source):
-    target = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run(
-            [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True
-        )
-        (target,) = tmp_path.glob("*.whl")
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    scripts = tmp_path / "venv" / "bin"
-    subprocess.run([scripts / "pip", "install", "-q", "--no-compile", target], check=True)
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """One for both ways of installing, so that the dependencies and Temporal are fetched once."""
+    folder = tmp_path_factory.mktemp("venv")
+    call(sys.executable, "-m", "venv", folder)
+    return folder
 
-    bare = {"PATH": str(scripts), "XDG_CACHE_HOME": str(tmp_path / "cache"), "IMAGELOOP_PROFILE": "sandbox"}
-    with Machine(tmp_path / "user", **bare) as machine:
-        run = machine.launch(
-            scripts / "imageloop", "run", "a circle", "--id", "a", "--max-rounds", 9
-        ).finished(400)
-        assert run.returncode == 0 and Path(run.out.strip()).exists(), run.err
-        assert machine.launch(scripts / "imageloop", "report", "a").finished().returncode == 0
+
+def call(*command):
+    subprocess.run(command, check=True)
+
+
+def wheel_without_symlinks(folder):
+    call("git", "clone", "-q", "-c", "core.symlinks=false", ROOT, folder)  # As on Windows
+    assert (folder / "src/imageloop/workflows").is_file()
+    call(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder / "dist", folder)
+    return next(folder.glob("dist/*.whl"))
+
+
+def copy_shop(folder, *, packages):
+    """Returns what each of the project's files holds."""
+    shutil.copytree(SHOP, folder, dirs_exist_ok=True)
+    files = [folder / path.relative_to(SHOP) for path in SHOP.rglob("*.py")]
+    for name in ("workflows", "activities") if packages else ():
+        files.append(folder / name / "__init__.py")
+        files[-1].write_text("# The shop's own\n")
+    return {path: path.read_bytes() for path in files}
+
+
+async def histories(address):
+    """Each workflow's history by its type, as the server has it."""
+    client = await Client.connect(address)
+    return {
+        each.workflow_type: b"".join(
+            [
+                event.SerializeToString()
+                async for event in client.get_workflow_handle(each.id).fetch_history_events()
+            ]
+        )
+        async for each in client.list_workflows()
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_installs_beside_a_temporal_project_and_runs_in_its_worker_behind_its_codec(
+    tmp_path, venv, source
+):
+    pip, python, command = (venv / "bin" / name for name in ("pip", "python", "imageloop"))
+    bare = {"PATH": str(venv / "bin"), "XDG_CACHE_HOME": str(venv / "cache"), "IMAGELOOP_PROFILE": "sandbox"}
+    if source == "wheel":  # The project is installed too.
+        target, project = (
+            wheel_without_symlinks(tmp_path / "checkout"),
+            next(venv.glob("lib/*/site-packages")),
+        )
+    else:  # The project is on the path, and has no __init__.py, so that any installed namesake would win.
+        target, project = f"git+{ROOT.as_uri()}", tmp_path / "project"
+    files = copy_shop(project, packages=source == "wheel")
+    bare["PYTHONPATH"] = "" if source == "wheel" else str(project)
+    call(pip, "install", "-q", "--no-compile", target)
+
+    try:
+        with Machine(tmp_path / "user", **bare) as user:  # With no Temporal at hand
+            run = user.launch(command, "run", "a circle", "--id", "a", "--max-rounds", 9).finished(400)
+            assert run.returncode == 0 and Path(run.out.strip()).exists(), run.err
+            assert user.launch(command, "report", "a").finished().returncode == 0
+
+        with Machine(tmp_path / "cluster") as cluster, Machine(tmp_path / "shop", **bare) as shop:
+            shop.env["TEMPORAL_ADDRESS"] = address = cluster.temporal()
+            worker = shop.launch(python, "-m", "worker")
+            starter = shop.launch(python, "-m", "starter", "a red circle")
+            until(lambda: starter.poll() is not None or worker.poll() is not None, 120)
+            assert starter.out.startswith("published "), starter.err + worker.err
+            assert (shop.home / starter.out.split()[1]).exists()
+
+            until(lambda: {"Listing", "ImageLoop"} <= asyncio.run(histories(address)).keys())
+            for history in asyncio.run(histories(address)).values():
+                assert b"circle" not in history and bytes(byte ^ 0xFF for byte in b"a red circle") in history
+    finally:
+        call(pip, "uninstall", "-q", "-y", "imageloop")
+        left = {path: path.read_bytes() for path in files if path.exists()}
+        for path in left:
+            path.unlink()
+    assert left == files
 
 
 @pytest.mark.slow
@@ -65,9 +134,16 @@ def test_composes_services_work_together_as_local_processes(tmp_path):
     programs = {"temporal": [asyncio.run(temporal_binary())], "python": [sys.executable]}
 
     with Machine(tmp_path / "docker") as docker, Machine(tmp_path / "host") as host:
-        for name in ("temporal", "worker", "gateway"):
-            program = programs.get(name, [sys.executable, ROOT / "starter.py"])
-            docker.launch(*program, *services[name]["command"], **services[name].get("environment", {}))
+        for name in ("temporal", "retention", "worker", "gateway"):
+            program = (
+                programs["temporal"] if "image" in services[name] else [sys.executable, ROOT / "starter.py"]
+            )
+            process = docker.launch(
+                *program, *services[name]["command"], **services[name].get("environment", {})
+            )
+            if "healthcheck" not in services[name]:
+                assert process.finished().returncode == 0, process.err
+                continue
             _, checker, *arguments = services[name]["healthcheck"]["test"]
             check = [*programs[checker], *arguments]
             until(lambda check=check: docker.launch(*check).finished().returncode == 0, 90)
@@ -76,8 +152,12 @@ def test_composes_services_work_together_as_local_processes(tmp_path):
             "run", "a circle", "--id", "a", "--max-rounds", 9, TEMPORAL_ADDRESS=f"localhost:{ports['7233']}"
         )
         assert run.returncode == 0 and Path(run.out.strip()).parent == host.folder
-        in_ui = httpx.get(f"http://127.0.0.1:{ports['8233']}/api/v1/namespaces/default/workflows/a").json()
-        assert in_ui["workflowExecutionInfo"]["status"] == "WORKFLOW_EXECUTION_STATUS_COMPLETED"
+        namespace = f"http://127.0.0.1:{ports['8233']}/api/v1/namespaces/default"
+        in_ui = httpx.get(f"{namespace}/workflows/a").json()["workflowExecutionInfo"]
+        assert in_ui["status"] == "WORKFLOW_EXECUTION_STATUS_COMPLETED"
+        assert "ImageLoopOutcome" in in_ui["searchAttributes"]["indexedFields"]
+        retention = httpx.get(namespace).json()["config"]["workflowExecutionRetentionTtl"]
+        assert retention == f"{RETENTION.total_seconds():.0f}s"
 
         url, token = (
             f"http://127.0.0.1:{ports['8000']}/v1/runs/a/image",

@@ -1,0 +1,6 @@
+from temporalio import activity
+
+
+@activity.defn
+async def publish(uri: str) -> str:
+    return f"published {uri}"
