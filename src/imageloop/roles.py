@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
 RoleName = Literal["refiner", "generator", "critic"]
 ROLES: tuple[RoleName, ...] = ("refiner", "generator", "critic")
-Kind = Literal["openai", "transformers", "ovh", "comfyui", "a1111", "diffusers"]
+Kind = Literal["openai", "transformers", "ovh", "comfyui", "a1111", "diffusers", "function"]
 
 
 def origin(url: str) -> tuple[str, str | None, int]:
@@ -102,6 +102,11 @@ class Role(RoleSettings):
         return (
             f"the {self.name} at {urlsplit(self.url).netloc}" if self.url else f"the {self.name} {self.model}"
         )
+
+    @property
+    def quota(self) -> tuple[object, ...]:
+        """The same for roles that share one limit."""
+        return origin(self.url), self.model, self.key, self.device
 
     @property
     def limited(self) -> bool:

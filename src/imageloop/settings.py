@@ -67,6 +67,9 @@ class Settings(BaseSettings):
     temporal_port: int | None = Field(default=None, ge=1, le=65535)
     temporal_ui_port: int | None = Field(default=None, ge=1, le=65535)
     temporal_ui_url: Url | None = None
+    temporal_binary: str | None = None
+    temporal_metrics: str | None = Field(default=None, pattern=r"^(.+:)?[0-9]{1,5}$")
+    search_attributes: bool | None = None  # By default, only where Temporal is embedded
 
     api_token: Key = SecretStr("")
     public_url: Url | None = None
@@ -88,6 +91,8 @@ class Settings(BaseSettings):
 
         kinds = GENERATOR_KINDS if name == "generator" else CHAT_KINDS
         values = inherited | own
+        if values["kind"] == "function":
+            return Role(name=name, **values)
         if values["kind"] not in kinds:
             raise BadSettings(f"IMAGELOOP_{name.upper()}__KIND: must be one of {', '.join(kinds)}")
         values["aliases"] = {k: v for k, v in values.get("aliases", {}).items() if k.lower() not in own}

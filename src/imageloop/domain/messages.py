@@ -8,6 +8,12 @@ from imageloop.domain.result import Image, Status
 ROLE_NOT_TAKEN = "RoleNotTaken"
 
 
+class Undecodable(Model):
+    """Stands for an argument that the worker's data converter can't read."""
+
+    encoding: str
+
+
 class Plan(Model):
     """What the workflow needs of the worker's settings, recorded once so that a replay sees the same."""
 

@@ -1,4 +1,4 @@
-"""The interfaces that providers implement. A method makes one try: `activities.service` waits and retries."""
+"""The interfaces that providers implement. A method makes one try, and never retries."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -53,6 +53,10 @@ class Generator(Provider):
     @abstractmethod
     async def draw(self, order: Order) -> bytes:
         """The picture's bytes as they came. Cancelling this leaves a remote job for the next try to find."""
+
+    async def has_job(self, order: Order) -> bool:
+        """Whether the order's notes name a job that `draw` will go on with, at no further charge."""
+        return False
 
     async def abandon(self, order: Order) -> None:
         """Nobody wants this picture any more: stop its job, and no other."""

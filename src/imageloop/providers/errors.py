@@ -4,15 +4,21 @@ from imageloop.errors import ImageLoopError
 
 
 class ProviderError(ImageLoopError):
-    pass
+    billed = False  # Whether the service may charge for the call all the same
 
 
 class Flaky(ProviderError):
     """A time-out, a dropped connection, a 5xx or a broken reply: try again, a few times."""
 
+    billed = True
+
 
 class Down(ProviderError):
     """Nothing answers: wait for it to come back."""
+
+    def __init__(self, message: str, *, billed: bool = False) -> None:
+        super().__init__(message)
+        self.billed = billed
 
 
 class Busy(ProviderError):
