@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imageloop.batches.rows import Job
-from imageloop.cli.delivery import file_name
 from imageloop.client import Client
 from imageloop.domain.result import Image, Status, Summary
 from imageloop.domain.text import one_line
 from imageloop.storage.files import write_file
+from imageloop.storage.names import file_name
 from imageloop.views.reports import SHEET_SIDE, Tile, contact_sheet, embedded
 
 UNACCEPTED = "not-accepted"

@@ -11,20 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from imageloop.callbacks import check_callback
-from imageloop.cli.delivery import file_stem
-from imageloop.cli.shell import say
-from imageloop.client.connection import uses_cluster
 from imageloop.domain.model import parse
 from imageloop.domain.phrases import counted
 from imageloop.domain.request import Named, Request
 from imageloop.errors import BadInput
 from imageloop.settings import Settings
+from imageloop.storage.names import file_stem
 from imageloop.storage.runs import digest
-from imageloop.tables import Row, items_in, normalised, read_table
+from imageloop.tables import Row, Table, items_in, normalised, read_table
 
 FIELDS = [name for name in Request.model_fields if name != "rerun"]
 SHORT_FOR = {"rounds": "max_rounds", "negative": "negative_prompt", "callback": "callback_url"}
-ERRORS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,26 @@ class Job:
     request: Request
 
 
-def read_jobs(path: Path, defaults: dict[str, Any], settings: Settings) -> list[Job]:
-    parse(Request, defaults | {"prompt": "any"})  # A wrong flag is no row's fault.
-    table = read_table(path, {"prompt"}, lines_as="prompt")
+class BadRows(BadInput):
+    """Several rows are wrong. `problems` has a line for each."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(f"{counted(len(problems), 'row')} are wrong; none was started")
+        self.problems = problems
+
+
+def read_rows(path: Path, encoding: str | None = None) -> Table:
+    table = read_table(path, {"prompt"}, lines_as="prompt", encoding=encoding)
     if not table.rows:
         raise BadInput(f"{path.name}: there are no rows under the header")
+    return table
+
+
+def jobs_in(table: Table, source: str, defaults: dict[str, Any], settings: Settings | None) -> list[Job]:
+    """`source` names the table in errors. `settings` are the worker's, where they are known."""
+    parse(Request, defaults | {"prompt": "any"})  # A wrong flag is no row's fault.
     extras = {
-        name: _key(path, name, header)
+        name: _key(source, name, header)
         for name, header in table.columns.items()
         if name not in ("id", *FIELDS)
     }
@@ -50,7 +60,7 @@ def read_jobs(path: Path, defaults: dict[str, Any], settings: Settings) -> list[
     for row in table.rows:
         try:
             request = _request(row, extras, defaults)
-            if not uses_cluster():
+            if settings:
                 check_callback(settings, request.callback_url)
             run_id = (
                 parse(Named, {"id": _text(row.cells["id"])}).id if "id" in row.cells else namer.name(request)
@@ -60,23 +70,18 @@ def read_jobs(path: Path, defaults: dict[str, Any], settings: Settings) -> list[
                 raise BadInput(f"id: the same as in row {first}")
             jobs.append(Job(row.number, run_id, request))
         except BadInput as error:
-            errors.append(f"{path.name}: row {row.number}, column {error}")
-    if len(errors) > 1:
-        for line in errors[:ERRORS_SHOWN]:
-            say(line)
+            errors.append(f"{source}: row {row.number}, column {error}")
     if errors:
-        raise BadInput(
-            errors[0] if len(errors) == 1 else f"{counted(len(errors), 'row')} are wrong; none was started"
-        )
+        raise BadInput(errors[0]) if len(errors) == 1 else BadRows(errors)
     return jobs
 
 
 class Namer:
-    """A row with no id is named by what it asks, so rows may be added, moved or edited between two goes."""
+    """A row with no id is named by what it asks, so rows may be added, moved or edited later."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings | None) -> None:
         # A trial on the sandbox, or on another model, must not stand in for the real batch.
-        generator = None if uses_cluster() else settings.role("generator")
+        generator = settings.role("generator") if settings else None
         self.drawn_by = generator and (generator.sandbox, generator.kind, generator.model)
         self.seen: Counter[str] = Counter()
 
@@ -87,14 +92,12 @@ class Namer:
         return f"{words or 'picture'}-{digest(repr((asked, self.seen[asked], self.drawn_by)))[:10]}"
 
 
-def _key(path: Path, name: str, header: str) -> str:
+def _key(source: str, name: str, header: str) -> str:
     """The key under which a column passes through as metadata."""
     if header.lower().startswith("metadata."):
         return header[len("metadata.") :]
     if meant := SHORT_FOR.get(name) or next(iter(get_close_matches(name, FIELDS, cutoff=0.8)), None):
-        raise BadInput(
-            f"{path.name}: column {header}: did you mean {meant}? If not, call it metadata.{header}"
-        )
+        raise BadInput(f"{source}: column {header}: did you mean {meant}? If not, call it metadata.{header}")
     return header
 
 

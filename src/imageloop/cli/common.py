@@ -1,7 +1,9 @@
-"""What every command shares. Heavy imports wait until a command runs, so that `--help` is quick."""
+"""What every command shares. It imports nothing heavy, because `imageloop --help` loads it."""
 
 import gc
 import io
+import json
+import logging
 import os
 import sys
 from collections.abc import Callable, Coroutine
@@ -23,6 +25,15 @@ def say(message: str) -> None:
     click.echo(one_line(message, 1000), err=True)
 
 
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value))  # In ASCII, so that no terminal acts on it and any encoding carries it.
+
+
+class SayLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
 def async_command(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Callable[..., None]:
     """Run an async command. It returns its exit status; an expected error becomes one line."""
 
@@ -32,7 +43,8 @@ def async_command(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Ca
 
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows can't carry every prompt.
-        gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+        installer = logging.getLogger("imageloop.embedded.binary")
+        installer.handlers, installer.propagate = [SayLog()], False
         try:
             sys.exit(asyncio.run(command(**arguments)))
         except ImageLoopError as error:

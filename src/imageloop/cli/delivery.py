@@ -1,46 +1,26 @@
 """Handing a result to the user: the picture in a file, the result on standard output, an exit status."""
 
-import json
-import os
-import re
 from pathlib import Path
-from typing import Any
 
 import click
 
-from imageloop.cli.event_lines import judgement
-from imageloop.cli.shell import ACCEPTED, FAILED, NOT_ACCEPTED, say
+from imageloop.cli.common import ACCEPTED, FAILED, NOT_ACCEPTED, print_json, say
+from imageloop.cli.event_lines import NO_WORKER, judgement, status_lines
 from imageloop.client import Client
 from imageloop.domain.phrases import standing, totals
-from imageloop.domain.result import Image, Status
-from imageloop.errors import BadInput
-from imageloop.storage.runs import digest
-
-_SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.-]{0,79}", re.IGNORECASE)
+from imageloop.domain.result import Status
+from imageloop.domain.text import one_line
+from imageloop.storage.names import file_name
 
 
-def file_stem(run_id: str) -> str:
-    """The id itself where every file system allows it; else a likeness that no other id shares."""
-    if not _SAFE_NAME.fullmatch(run_id) or len(run_id.encode()) > 200:
-        likeness = "-".join(re.findall(r"\w+", run_id))[:40] or "run"
-        return f"{likeness}-{digest(run_id)[:8]}"
-    return run_id
-
-
-def file_name(run_id: str, image: Image) -> str:
-    return file_stem(run_id) + Path(image.uri).suffix
-
-
-def check_writable(out: Path | None) -> None:
-    """Before anything is paid for."""
-    if out:
-        nearest = next(path for path in (out, *out.absolute().parents) if os.path.exists(path))
-        if not os.access(nearest, os.W_OK) or (nearest != out and not nearest.is_dir()):
-            raise BadInput(f"--out: {out} can't be written")
-
-
-def print_json(value: Any) -> None:
-    click.echo(json.dumps(value))  # In ASCII, so that no terminal acts on it and any encoding carries it.
+def show(status: Status, as_json: bool, *, rounds: bool = True) -> None:
+    if as_json:
+        print_json(status.model_dump(mode="json"))
+    else:
+        for line in status_lines(status, rounds=rounds):
+            click.echo(one_line(line, 1000))
+    if status.waiting_for_worker:
+        say(NO_WORKER)
 
 
 async def deliver(client: Client, result: Status, out: Path | None, as_json: bool) -> int:

@@ -1,12 +1,53 @@
-"""Wires the command line. `python starter.py ...` is `imageloop ...`."""
+"""The command line. Each command is in the file of its name, which is imported only when it is used."""
+
+import gc
+from importlib import import_module
 
 import click
 
-from imageloop.cli import batch, judge, look_back, manage, operate, start, upkeep
-from imageloop.cli.shell import profile_option
+from imageloop.cli.common import profile_option
+
+COMMANDS = {
+    "run": "Draw a picture, check it, and repeat until it is right.",
+    "batch": "Draw a picture for each row of a table.",
+    "judge": "Check pictures against what was asked for.",
+    "status": "Show where a run stands.",
+    "watch": "Follow a run to its end.",
+    "result": "Wait for a run's picture and save it.",
+    "list": "List runs.",
+    "review": "Answer a run that waits for review.",
+    "cancel": "Stop a run.",
+    "resume": "Finish the runs that a crash or Ctrl-C left open.",
+    "rerun": "Start a new run from an ended run's rounds.",
+    "replay": "Re-execute a run's history with today's code.",
+    "report": "Write an HTML page about a run.",
+    "serve": "Run the HTTP API, the pages and a worker.",
+    "worker": "Work on runs until stopped.",
+    "ui": "Keep Temporal's web UI open.",
+    "doctor": "Check Temporal, the store and each model.",
+    "prune": "Delete old runs.",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*COMMANDS]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+        found = vars(import_module(f"imageloop.cli.{name}")).values()
+        return next(each for each in found if isinstance(each, click.Command) and each.name == name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([*COMMANDS.items()])
+
+
+@click.group(
+    cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="imageloop")
 @profile_option
 def main() -> None:
@@ -14,12 +55,3 @@ def main() -> None:
 
     Exit status: 0 accepted, 3 delivered but not accepted, 1 failure, 2 wrong usage.
     """
-
-
-for command in (
-    *(start.run, start.rerun, start.resume, batch.batch, judge.judge),
-    *(manage.status, manage.result, manage.watch, manage.list_runs, manage.cancel, manage.review),
-    *(look_back.replay, look_back.report, upkeep.doctor, upkeep.prune),
-    *(operate.worker, operate.serve, operate.ui),
-):
-    main.add_command(command)

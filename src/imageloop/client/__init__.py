@@ -1,5 +1,5 @@
 """The Python client."""
 
-from imageloop.client.client import Client, draw, new_id
+from imageloop.client.client import Client, new_id
 
-__all__ = ["Client", "draw", "new_id"]
+__all__ = ["Client", "new_id"]

@@ -8,21 +8,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from imageloop.client.connection import cluster_name, connect, uses_cluster
+from imageloop import sandbox
+from imageloop.client.deployment import Embedded, choose
+from imageloop.client.listing import page_of_runs
 from imageloop.domain.events import Event
 from imageloop.domain.messages import Manifest
 from imageloop.domain.model import parse
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.request import Named, Request, Review
-from imageloop.domain.result import Image, Page, Status
+from imageloop.domain.result import Image, Page, Status, Summary
 from imageloop.errors import BadInput, Conflict, NotFound, RunFailed, Unavailable
+from imageloop.roles import ROLES
 from imageloop.settings import Settings, load_settings
 from imageloop.storage import open_store
 from imageloop.storage.files import write_file
 from imageloop.storage.runs import PICTURE_URI, Archive
 
 if TYPE_CHECKING:
-    from imageloop.client.temporal_runs import Cluster
+    import temporalio.client
+
+    from imageloop.client.temporal_runs import TemporalRuns
 
 
 def new_id() -> str:
@@ -30,13 +35,24 @@ def new_id() -> str:
 
 
 class Client:
-    """`async with Client() as client`. It reaches `TEMPORAL_ADDRESS`, or this machine's `imageloop serve`."""
+    """`async with Client() as client`. It reaches `TEMPORAL_ADDRESS`, or this machine's `imageloop serve`.
 
-    def __init__(self, settings: Settings | None = None) -> None:
+    Given `temporal`, your own Temporal client, it uses that, with its converter and codec.
+    `task_queue` is where runs start; by default `imageloop`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        temporal: "temporalio.client.Client | None" = None,
+        task_queue: str | None = None,
+    ) -> None:
         self.settings = settings or load_settings()
         self.archive = Archive(open_store(self.settings))
-        self.queue: str | None = None  # Set by whoever hosts a worker for this client's runs.
-        self._cluster: Cluster | None = None
+        self.deployment = choose(self.settings, temporal)
+        self.queue = task_queue
+        self._cluster: TemporalRuns | None = None
         self._connecting = asyncio.Lock()
         self._stack = AsyncExitStack()
 
@@ -46,13 +62,14 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def cluster(self) -> "Cluster":
+    async def cluster(self, *, metrics: str | None = None) -> "TemporalRuns":
+        """Temporal, reached on first use. That first call says where the SDK serves its `metrics`, if at all."""
         async with self._connecting:
             if not self._cluster:
-                temporal = await self._stack.enter_async_context(connect(self.settings))
-                from imageloop.client.temporal_runs import Cluster
+                temporal = await self._stack.enter_async_context(self.deployment.connect(metrics))
+                from imageloop.client.temporal_runs import TemporalRuns
 
-                self._cluster = Cluster(temporal)
+                self._cluster = TemporalRuns(temporal, self.deployment)
             return self._cluster
 
     async def run(self, prompt: str, *, id: str | None = None, **options: Any) -> Status:
@@ -151,9 +168,7 @@ class Client:
 
     async def runs(self, limit: int = 20, after: str | None = None) -> Page:
         """A page of runs: open ones, then ended ones, newest first. Pass its `next` as `after` for more."""
-        from imageloop.client.listing import page_of_runs
-
-        return await page_of_runs(self, limit, after)
+        return await page_of_runs(self._listed_by_temporal, self.archive, limit, after)
 
     async def picture(self, image: Image | str) -> bytes:
         """A picture's bytes, by its reference or its `uri`."""
@@ -161,9 +176,9 @@ class Client:
         try:
             return await asyncio.to_thread(self.archive.picture, uri)
         except (NotFound, Unavailable):
-            if not uses_cluster() or not PICTURE_URI.fullmatch(uri):
+            if isinstance(self.deployment, Embedded) or not PICTURE_URI.fullmatch(uri):
                 raise
-        return await (await self.cluster()).picture(uri)
+        return await (await self.cluster()).picture(uri, self.queue or TASK_QUEUE)
 
     async def save(self, result: Status, path: str | Path) -> Path:
         """Write the result's best picture to a file, converted if the file's extension names another type."""
@@ -188,10 +203,37 @@ class Client:
         return None
 
     async def shares_store(self) -> bool:
-        """A laptop's own runs are not a cluster's, whatever their ids."""
-        if self.settings.store or not uses_cluster():
-            return True
-        return await asyncio.to_thread(self.archive.serves, cluster_name())
+        """Whether the workers keep their runs in this client's store."""
+        return await asyncio.to_thread(self.deployment.shares_store, self.archive)
+
+    def is_sandbox_trial(self, result: Status) -> bool:
+        """Whether the sandbox drew this result, while a new run would have real models."""
+        settings = self.deployment.worker_settings
+        if not settings or sandbox.NOTE not in result.warnings:
+            return False
+        return not any(settings.role(name).sandbox for name in ROLES)
+
+    async def awaits_review(self, run_id: str, event: Event) -> bool:
+        """Whether this event is a call for review that nobody has answered."""
+        if event.type != "review" or await self.manifest(run_id):
+            return False
+        reader = await (await self.cluster()).read(run_id)
+        return reader.events[-1] == event and not reader.unread
+
+    async def _listed_by_temporal(self, limit: int, token: str) -> tuple[list[Summary], str]:
+        if not self.deployment.may_have_runs():
+            return [], ""
+        only_open = await self.shares_store()  # Or else the ended runs come from Temporal too.
+        ids, token = await (await self.cluster()).page(limit, token, only_open=only_open)
+
+        async def summary(run_id: str) -> Summary | None:
+            with suppress(NotFound):
+                status = await self.status(run_id)
+                # Temporal's listing lags, and a run that has just ended is in the index already.
+                return Summary.of(status) if status.state == "running" or not only_open else None
+            return None
+
+        return [run for run in await asyncio.gather(*map(summary, ids)) if run], token
 
     async def _stored(self, run_id: str, otherwise: Exception) -> Manifest:
         """When Temporal can't tell: whatever this store has under the id, even a failure."""
@@ -202,25 +244,8 @@ class Client:
         raise otherwise
 
     async def _service_queue(self) -> str:
-        from imageloop.embedded.leases import is_held
-
-        if not uses_cluster() and not await asyncio.to_thread(
-            is_held, self.settings.home, f"serves-{TASK_QUEUE}"
-        ):
+        if not await asyncio.to_thread(self.deployment.is_served, TASK_QUEUE):
             raise Unavailable(
                 "nothing would work on this run: start `imageloop serve`, or set TEMPORAL_ADDRESS"
             )
         return TASK_QUEUE
-
-
-def draw(prompt: str, *, out: str | Path | None = None, id: str | None = None, **options: Any) -> Status:
-    """For code that isn't async: wait for a run's result, and save its best picture to `out`."""
-
-    async def run() -> Status:
-        async with Client() as client:
-            result = await client.run(prompt, id=id, **options)
-            if out and result.best:
-                await client.save(result, out)
-            return result
-
-    return asyncio.run(run())

@@ -3,23 +3,25 @@
 import asyncio
 import hashlib
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, DescribeNamespaceRequest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import Priority, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from imageloop.client import pending as vitals
+from imageloop.client import pending
 from imageloop.client.connection import Temporal
+from imageloop.client.deployment import Cluster, Embedded
 from imageloop.client.history import Reader, request_in
 from imageloop.domain.events import Event
 from imageloop.domain.messages import Chunk
-from imageloop.domain.names import PICTURE_WORKFLOW, TASK_QUEUE, WORKFLOW
+from imageloop.domain.names import PICTURE_WORKFLOW, WORKFLOW
 from imageloop.domain.request import Request, Review
 from imageloop.domain.result import Status, Vitals
 from imageloop.domain.reviews import check_review
@@ -31,35 +33,49 @@ TASK_TIMEOUT = timedelta(seconds=6)
 BATCH_PRIORITY = Priority(priority_key=5)
 RUNS = f"WorkflowType = '{WORKFLOW}'"
 OPEN_RUNS = f"{RUNS} AND ExecutionStatus = 'Running'"
+BROKEN_OFF = (
+    WorkflowExecutionStatus.FAILED,
+    WorkflowExecutionStatus.TERMINATED,
+    WorkflowExecutionStatus.TIMED_OUT,
+)
 
 
-class Cluster:
-    def __init__(self, temporal: Temporal) -> None:
-        self.temporal, self.client = temporal, temporal.client
+class TemporalRuns:
+    """The client may be a user's, with any converter. So only plain JSON values are sent."""
+
+    def __init__(self, temporal: Temporal, deployment: Cluster | Embedded) -> None:
+        self.temporal, self.client, self.deployment = temporal, temporal.client, deployment
 
     async def start(self, run_id: str, request: Request, queue: str, batch: str | None) -> None:
+        """Start a run, or attach to the one with this id. Only a run that broke off is started again."""
+        start = partial(
+            self.client.start_workflow,
+            WORKFLOW,
+            request.model_dump(mode="json", exclude_defaults=True),
+            id=run_id,
+            task_queue=queue,
+            task_timeout=TASK_TIMEOUT,
+            request_eager_start=True,  # A worker in this process gets the first task in the reply.
+            static_summary=markdown_text(request.prompt, 80),
+            memo={"batch": batch} if batch else None,
+            priority=BATCH_PRIORITY if batch else Priority.default,
+        )
+        handle = self.client.get_workflow_handle(run_id)
         with self.reported(run_id):
-            try:
-                await self.client.start_workflow(
-                    WORKFLOW,
-                    request.model_dump(mode="json", exclude_defaults=True),
-                    id=run_id,
-                    task_queue=queue,
-                    id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
-                    task_timeout=TASK_TIMEOUT,
-                    request_eager_start=True,  # A worker in this process gets the first task in the reply.
-                    static_summary=markdown_text(request.prompt, 80),
-                    memo={"batch": batch} if batch else None,
-                    priority=BATCH_PRIORITY if batch else Priority.default,
-                )
-            except WorkflowAlreadyStartedError:
-                handle = self.client.get_workflow_handle(run_id)
-                first = await anext(handle.fetch_history_events(page_size=1))
-                if request_in(first) != request:
-                    raise Conflict.other_request(run_id) from None
-                elsewhere = first.workflow_execution_started_event_attributes.task_queue.name != queue
-                if elsewhere and self.temporal.embedded and (await self.vitals(run_id)).waiting_for_worker:
-                    raise Conflict.other_providers(run_id) from None
+            with suppress(WorkflowAlreadyStartedError):
+                await start(id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE)
+                return
+            # Temporal's "failed only" would also start a cancelled run again.
+            if (earlier := await handle.describe()).status in BROKEN_OFF:
+                with suppress(WorkflowAlreadyStartedError):
+                    await start(id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
+                    return
+            first = await anext(handle.fetch_history_events(page_size=1))
+        if request_in(first) != request:
+            raise Conflict.other_request(run_id)
+        elsewhere = self.temporal.embedded and earlier.task_queue != queue
+        if elsewhere and (await self.vitals(run_id)).waiting_for_worker:
+            raise Conflict.other_providers(run_id)
 
     async def read(self, run_id: str) -> Reader:
         reader = Reader(run_id)
@@ -79,9 +95,10 @@ class Cluster:
             description = await self.client.get_workflow_handle(run_id).describe()
             if description.status != WorkflowExecutionStatus.RUNNING:
                 return Vitals()
-            if await vitals.waits_for_worker(self.client, description):
+            only_shown = await asyncio.to_thread(self.deployment.is_only_shown, description.task_queue)
+            if only_shown or await pending.waits_for_worker(self.client, description):
                 return Vitals(waiting_for_worker=True)
-        return Vitals(activities=vitals.activities(description))
+        return Vitals(activities=pending.activities(description))
 
     async def follow(self, run_id: str) -> AsyncIterator[Event]:
         """Every event from the first to the ending, through restarts of the server."""
@@ -101,12 +118,9 @@ class Cluster:
         while True:
             with suppress(Unavailable), self.reported(run_id):
                 try:
-                    result: Status = await self.client.get_workflow_handle(
-                        run_id, result_type=Status
-                    ).result()
-                except WorkflowFailureError:
+                    return Status.model_validate(await self.client.get_workflow_handle(run_id).result())
+                except WorkflowFailureError:  # Cancelled or failed. The history has what it made.
                     return (await self.read(run_id)).status()
-                return result
             await asyncio.sleep(0.5)
 
     async def cancel(self, run_id: str) -> None:
@@ -125,7 +139,7 @@ class Cluster:
             raise Conflict(f"run {run_id} is not waiting for a review")
         check_review(run, review)
         with self.reported(run_id):
-            await self.client.get_workflow_handle(run_id).signal("review", review)
+            await self.client.get_workflow_handle(run_id).signal("review", review.model_dump(mode="json"))
 
     async def page(self, limit: int, token: str, *, only_open: bool) -> tuple[list[str], str]:
         """Ids, and the token to go on from."""
@@ -148,7 +162,26 @@ class Cluster:
         with self.reported(""):
             return {run.id: run.task_queue async for run in self.client.list_workflows(OPEN_RUNS)}
 
-    async def picture(self, uri: str) -> bytes:
+    async def queues_used(self) -> set[str]:
+        """The task queues of the newest runs."""
+        with self.reported(""):
+            return {run.task_queue async for run in self.client.list_workflows(RUNS, limit=10_000)}
+
+    async def queue_of(self, run_id: str) -> str:
+        with self.reported(run_id):
+            return (await self.client.get_workflow_handle(run_id).describe()).task_queue
+
+    async def pollers(self, queue: str) -> int:
+        with self.reported(""):
+            return await pending.pollers(self.client, queue)
+
+    async def await_child(self, run_id: str, child_id: Callable[[str], str]) -> None:
+        """Wait for the workflow that is named after this run's execution, if there is one."""
+        with suppress(WorkflowFailureError, RPCError):
+            execution = (await self.client.get_workflow_handle(run_id).describe()).run_id
+            await self.client.get_workflow_handle(child_id(execution)).result()
+
+    async def picture(self, uri: str, queue: str) -> bytes:
         """From a worker, for a client that doesn't share its store."""
         data = b""
         while hashlib.sha256(data).hexdigest() not in uri:
@@ -157,9 +190,9 @@ class Cluster:
                 with self.reported(piece_id):
                     piece = await self.client.execute_workflow(
                         PICTURE_WORKFLOW,
-                        Chunk(uri=uri, offset=len(data)),
+                        Chunk(uri=uri, offset=len(data)).model_dump(mode="json"),
                         id=piece_id,
-                        task_queue=TASK_QUEUE,
+                        task_queue=queue,
                         execution_timeout=timedelta(seconds=10),
                     )
             except WorkflowFailureError as error:
@@ -176,8 +209,10 @@ class Cluster:
         return data
 
     async def ping(self) -> None:
+        """The call names the namespace: Temporal Cloud refuses an API key's calls that don't."""
+        request = DescribeNamespaceRequest(namespace=self.client.namespace)
         with self.reported(""):
-            await self.client.service_client.check_health(timeout=timedelta(seconds=3))
+            await self.client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=3))
 
     async def forget(self, run_id: str) -> None:
         with suppress(NotFound), self.reported(run_id):

@@ -1,22 +1,27 @@
-"""Finding Temporal's command-line program, or installing it."""
+"""Temporal's command-line program: the pinned version, installed on first use."""
 
 import asyncio
+import logging
 import os
 import shutil
-import sys
 from pathlib import Path
 
 from filelock import AsyncFileLock
 from platformdirs import user_cache_path
 
 from imageloop.domain.text import one_line
-from imageloop.errors import Unavailable
+from imageloop.errors import BadSettings, Unavailable
 
 VERSION = "1.7.0"  # Pinned: the server doesn't migrate its database file.
 
 
-async def temporal_binary() -> str:
-    return shutil.which("temporal") or await conda_program("temporal", f"temporalio-cli=={VERSION}")
+async def temporal_binary(named: str | Path | None = None) -> str:
+    """One on PATH is used only if it is named: it may be upgraded under a database that it then can't read."""
+    if not named:
+        return await conda_program("temporal", f"temporalio-cli=={VERSION}")
+    if found := shutil.which(os.path.expanduser(named)):
+        return os.path.abspath(found)
+    raise BadSettings(f"IMAGELOOP_TEMPORAL_BINARY: there is no program {one_line(str(named))}")
 
 
 async def conda_program(name: str, package: str) -> str:
@@ -37,7 +42,7 @@ async def conda_program(name: str, package: str) -> str:
 async def _install(package: str, prefix: Path) -> None:
     from rattler import VirtualPackage, install, solve
 
-    print(f"Installing {package} from conda-forge, once...", file=sys.stderr)
+    logging.getLogger(__name__).warning("Installing %s from conda-forge, once...", package)
     await asyncio.to_thread(shutil.rmtree, prefix, ignore_errors=True)
     try:
         records = await solve(["conda-forge"], [package], virtual_packages=VirtualPackage.detect())
@@ -45,5 +50,5 @@ async def _install(package: str, prefix: Path) -> None:
     except Exception as error:  # rattler's errors share no base class.
         raise Unavailable(
             f"{package} could not be installed ({one_line(str(error), 150)}); "
-            "put `temporal` on PATH or set TEMPORAL_ADDRESS"
+            "set IMAGELOOP_TEMPORAL_BINARY to a `temporal` of your own, or set TEMPORAL_ADDRESS"
         ) from None

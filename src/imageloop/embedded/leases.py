@@ -1,6 +1,7 @@
 """Who is using the embedded server. A lease is a locked file, so a killed process holds none."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,11 @@ def held(home: Path) -> set[str]:
     return purposes
 
 
-def is_held(home: Path, purpose: str) -> bool:
-    with guard(home):
-        return purpose in held(home)
+def holders(home: Path) -> defaultdict[str, set[str]]:
+    """The task queues under each kind of lease: `serves` (`worker`, `serve`), `works` (`run`), `shows` (`ui`)."""
+    queues = defaultdict(set)
+    if (home / "embedded").is_dir():
+        with guard(home):
+            for kind, _, queue in (purpose.partition("-") for purpose in held(home)):
+                queues[kind].add(queue)
+    return queues

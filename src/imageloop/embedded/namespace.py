@@ -1,5 +1,6 @@
 """Setting up the embedded server's namespace. Its own flags for this would add a second to a first start."""
 
+import asyncio
 from contextlib import suppress
 from datetime import timedelta
 
@@ -10,13 +11,14 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from imageloop.domain.names import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
+from imageloop.errors import Unavailable
 
 RETENTION = timedelta(days=30)  # The server's own is a day.
 ATTRIBUTES = dict.fromkeys((OUTCOME_ATTRIBUTE, BATCH_ATTRIBUTE), IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
 
 
 async def has_search_attributes(client: Client) -> bool:
-    with suppress(RPCError):  # Temporal Cloud doesn't answer this.
+    with suppress(RPCError):
         request = ListSearchAttributesRequest(namespace=client.namespace)
         found = await client.operator_service.list_search_attributes(request, retry=True)
         return set(ATTRIBUTES) <= set(found.custom_attributes)
@@ -24,11 +26,16 @@ async def has_search_attributes(client: Client) -> bool:
 
 
 async def set_up(client: Client) -> None:
-    if await has_search_attributes(client):
-        return
+    """It returns only once the search attributes are there: a run that sets an unknown one is stuck."""
     update = UpdateNamespaceRequest(namespace=client.namespace)
     update.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
-    with suppress(RPCError):  # Another command may be doing the same, and the next one tries again.
-        await client.workflow_service.update_namespace(update, retry=True)
-        request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=ATTRIBUTES)
-        await client.operator_service.add_search_attributes(request, retry=True)
+    add = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=ATTRIBUTES)
+    for _ in range(100):
+        if await has_search_attributes(client):
+            return
+        try:
+            await client.workflow_service.update_namespace(update, retry=True)
+            await client.operator_service.add_search_attributes(add, retry=True)
+        except RPCError:  # The server is still starting, or another command is doing the same.
+            await asyncio.sleep(0.1)
+    raise Unavailable("the embedded Temporal server doesn't take imageloop's search attributes")

@@ -1,19 +1,22 @@
-"""Starting, adopting and stopping the server. Calls block."""
+"""Starting, adopting and stopping the server."""
 
+import asyncio
+import logging
 import os
 import random
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 import psutil
 
 from imageloop.domain.model import Model
 from imageloop.domain.text import one_line
 from imageloop.embedded import leases
-from imageloop.errors import Unavailable
+from imageloop.embedded.binary import temporal_binary
+from imageloop.errors import ImageLoopError, Unavailable
 from imageloop.settings import Settings
 from imageloop.storage.files import write_atomically
 
@@ -36,7 +39,44 @@ class Record(Model):
     pid: int = 0
 
 
+@asynccontextmanager
+async def started(settings: Settings) -> AsyncIterator[Awaitable[Record]]:
+    """Keep the server running. This yields before it listens, so the caller can do other things meanwhile."""
+    server, stack = Server(settings, await temporal_binary(settings.temporal_binary)), ExitStack()
+    starting = asyncio.get_running_loop().run_in_executor(None, stack.enter_context, server.shared())
+
+    async def listening() -> Record:
+        try:
+            return await asyncio.shield(starting)
+        except OSError as error:
+            raise Unavailable(
+                f"{settings.home} can't be used ({error.strerror}); check IMAGELOOP_HOME"
+            ) from None
+
+    async def restart_when_dead() -> None:
+        await asyncio.wait([starting])
+        while not starting.exception():
+            await asyncio.sleep(0.5)
+            try:
+                if not server.alive():
+                    await asyncio.to_thread(server.ensure)
+            except (ImageLoopError, OSError) as error:
+                logging.getLogger("imageloop").error("%s", error)
+                await asyncio.sleep(3)
+
+    supervisor = asyncio.create_task(restart_when_dead())
+    try:
+        await asyncio.sleep(0.02)  # Time to launch it, before the caller's imports take the processor.
+        yield listening()
+    finally:
+        supervisor.cancel()
+        await asyncio.wait([starting])
+        await asyncio.to_thread(stack.close)
+
+
 class Server:
+    """Its calls block."""
+
     def __init__(self, settings: Settings, binary: str) -> None:
         self.settings, self.binary = settings, binary
         self.folder = settings.home / "embedded"

@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from imageloop.errors import Unavailable
+from imageloop.errors import BadInput, Unavailable
 
 
 def write_atomically(path: Path, data: bytes, *, scratch: Path | None = None, replace: bool = True) -> bool:
@@ -28,6 +28,14 @@ def write_atomically(path: Path, data: bytes, *, scratch: Path | None = None, re
         return False
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path | None, name: str = "--out") -> None:
+    """Before anything is paid for."""
+    if path:
+        nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+        if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
+            raise BadInput(f"{name}: {path} can't be written")
 
 
 def write_file(path: Path, data: bytes) -> None:

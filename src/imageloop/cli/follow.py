@@ -3,11 +3,12 @@
 import asyncio
 import re
 import sys
+import time
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Protocol
 
+from imageloop.cli.common import say
 from imageloop.cli.event_lines import NO_WORKER, lines_for
-from imageloop.cli.shell import say
 from imageloop.client import Client
 from imageloop.domain.events import Event
 from imageloop.domain.phrases import doing
@@ -15,7 +16,7 @@ from imageloop.domain.result import Status, Vitals
 from imageloop.domain.run import Run, advanced
 from imageloop.errors import NotFound, Unavailable
 
-POLL_SECONDS = 0.7
+POLL_SECONDS, SLOWEST_POLL_SECONDS = 0.7, 30
 
 
 class View(Protocol):
@@ -60,7 +61,9 @@ async def follow(client: Client, run_id: str, *, until_review: bool = False) -> 
             narrator = Narrator(run_id, view)
             async for event in client.events(run_id):
                 await narrator.tell(event)
-                if until_review and await awaits_review(client, run_id, event):
+                polling.cancel()  # Something new has begun, so look often again.
+                polling = asyncio.create_task(_poll(client, run_id, view))
+                if until_review and await client.awaits_review(run_id, event):
                     return await client.status(run_id)
         finally:
             polling.cancel()
@@ -82,21 +85,20 @@ class Narrator:
         await self.view.happened(event, self.run)
 
 
-async def awaits_review(client: Client, run_id: str, event: Event) -> bool:
-    """Whether this event is a call for review that nobody has answered."""
-    if event.type != "review" or await client.manifest(run_id):
-        return False
-    reader = await (await client.cluster()).read(run_id)
-    return reader.events[-1] == event and not reader.unread
+def poll_delay(unchanged_seconds: float) -> float:
+    """The longer nothing changes, the less often Temporal is asked. Events need no polling."""
+    return min(max(POLL_SECONDS, unchanged_seconds / 5), SLOWEST_POLL_SECONDS)
 
 
 async def _poll(client: Client, run_id: str, view: View) -> None:
-    reachable = True
+    reachable, progress, changed_at = True, None, time.monotonic()
     while True:
-        await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(poll_delay(time.monotonic() - changed_at))
         try:
             with suppress(NotFound):
-                view.pending(await (await client.cluster()).vitals(run_id))
+                view.pending(vitals := await (await client.cluster()).vitals(run_id))
+                if (now := [activity.progress for activity in vitals.activities]) != progress:
+                    progress, changed_at = now, time.monotonic()
             reachable = True
         except Unavailable as error:
             if reachable:

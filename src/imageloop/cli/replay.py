@@ -1,12 +1,15 @@
-"""Commands that show what a run did: replay and report."""
+"""`imageloop replay`."""
 
 from pathlib import Path
 
 import click
 
-from imageloop.cli.shell import FAILED, json_option, main
+from imageloop.cli.common import FAILED, async_command, json_option, print_json
+from imageloop.cli.event_lines import story
+from imageloop.cli.replaying import fetch_history, load_history, replay_history
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput
+from imageloop.storage.files import write_file
 
 
 @click.command()
@@ -18,14 +21,9 @@ from imageloop.errors import BadInput
     "--export", type=click.Path(dir_okay=False, path_type=Path), help="Also write the history here."
 )
 @json_option
-@main
+@async_command
 async def replay(run_id: str | None, file: Path | None, export: Path | None, as_json: bool) -> int:
     """Re-execute a run's history with today's code, calling no model."""
-    from imageloop.cli.delivery import print_json
-    from imageloop.cli.event_lines import story
-    from imageloop.cli.replaying import fetch_history, load_history, replay_history
-    from imageloop.storage.files import write_file
-
     if run_id and not file and run_id.endswith(".json") and Path(run_id).is_file():
         file, run_id = Path(run_id), None
     if bool(run_id) == bool(file):
@@ -43,21 +41,3 @@ async def replay(run_id: str | None, file: Path | None, export: Path | None, as_
         for line in story(reader.id, reader.events) + (differences or ["Today's code decides the same."]):
             click.echo(one_line(line, 1000))
     return FAILED if differences else 0
-
-
-@click.command()
-@click.argument("run_id", metavar="ID")
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Default: the id, with .html.")
-@main
-async def report(run_id: str, out: Path | None) -> None:
-    """Write one self-contained HTML page about a run."""
-    from imageloop.cli.delivery import file_stem
-    from imageloop.client import Client
-    from imageloop.storage.files import write_file
-    from imageloop.views.reports import run_report
-
-    async with Client() as client:
-        page = await run_report(client, run_id)
-    out = out or Path(f"{file_stem(run_id)}.html")
-    write_file(out, page.encode())
-    click.echo(out.absolute())

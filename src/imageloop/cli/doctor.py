@@ -1,15 +1,17 @@
-"""What `doctor` examines."""
+"""`imageloop doctor`."""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable
 from typing import NamedTuple
 
+import click
+
+from imageloop.cli.common import FAILED, async_command, json_option, print_json, profile_option
 from imageloop.client import Client
-from imageloop.client import pending as vitals
-from imageloop.client.connection import uses_cluster
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.phrases import counted
+from imageloop.domain.text import one_line
 from imageloop.errors import ImageLoopError, Unavailable
 from imageloop.providers.factory import open_services
 from imageloop.roles import ROLES, RoleName
@@ -21,6 +23,23 @@ class Finding(NamedTuple):
     part: str
     ok: bool
     detail: str
+
+
+@click.command()
+@json_option
+@profile_option
+@async_command
+async def doctor(as_json: bool) -> int:
+    """Check Temporal, the store and each model, and say what to change."""
+    findings = await examine()
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        for finding in findings:
+            click.echo(
+                f"{'ok  ' if finding.ok else 'FAIL'}  {finding.part:9}  {one_line(finding.detail, 1000)}"
+            )
+    return 0 if all(finding.ok for finding in findings) else FAILED
 
 
 async def examine() -> list[Finding]:
@@ -42,11 +61,9 @@ async def _finding(part: str, check: Awaitable[str]) -> Finding:
 async def _temporal(client: Client) -> str:
     cluster = await client.cluster()
     address = cluster.temporal.address
-    if not uses_cluster():
+    if cluster.temporal.embedded:
         return f"embedded, at {address}"
-    with cluster.reported(""):
-        workers = await vitals.pollers(cluster.client, TASK_QUEUE)
-    if not workers:
+    if not (workers := await cluster.pollers(TASK_QUEUE)):
         raise Unavailable(f"{address} answers, but no worker polls `{TASK_QUEUE}`; start `imageloop worker`")
     return f"{address}, with {counted(workers, 'worker')}"
 

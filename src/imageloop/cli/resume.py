@@ -1,28 +1,55 @@
-"""Finishing what the embedded system left open."""
+"""`imageloop resume`."""
 
 import asyncio
 from pathlib import Path
 from shlex import quote
 
+import click
+
+from imageloop.cli.common import (
+    FAILED,
+    async_command,
+    json_option,
+    profile_option,
+    say,
+)
 from imageloop.cli.delivery import deliver
-from imageloop.cli.hosting import Stopped, await_webhooks, own_worker
-from imageloop.cli.matching import served_with
-from imageloop.cli.progress import follow
-from imageloop.cli.shell import FAILED, INTERRUPTED, TERMINATED, say
+from imageloop.cli.follow import follow
+from imageloop.cli.own_worker import (
+    Stopped,
+    await_webhooks,
+    own_worker,
+    stop_status,
+)
 from imageloop.client import Client
+from imageloop.client.deployment import Embedded
 from imageloop.domain.names import TASK_QUEUE
-from imageloop.embedded.leases import is_held
 from imageloop.errors import BadInput, Conflict
 
 LISTING_LAG_SECONDS = 1  # A run from just before a crash is listed only after the restart.
 
 
-async def finish_open_runs(client: Client, out: Path | None, as_json: bool) -> int:
+@click.command()
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="A folder for the pictures.")
+@json_option
+@profile_option
+@async_command
+async def resume(out: Path | None, as_json: bool) -> int:
+    """Finish the runs that a crash or Ctrl-C left open."""
+    async with Client() as client:
+        if isinstance(client.deployment, Embedded):
+            return await _finish_open_runs(client, client.deployment, out, as_json)
+    say("Nothing to do: a cluster's workers go on with open runs by themselves.")
+    return 0
+
+
+async def _finish_open_runs(client: Client, embedded: Embedded, out: Path | None, as_json: bool) -> int:
     own_queue, cluster = client.settings.own_queue, await client.cluster()
     await asyncio.sleep(LISTING_LAG_SECONDS)
     queues = await cluster.open_runs()
-    served, last = is_held(client.settings.home, f"serves-{TASK_QUEUE}"), served_with(client.settings)
-    takes_service_runs = served or not last.exists() or last.read_text() == own_queue
+    served = embedded.is_served(TASK_QUEUE)
+    # The runs of a `serve` that has stopped must not be finished with other providers than it had.
+    takes_service_runs = served or embedded.last_served_with() in (None, own_queue)
     taken = {own_queue, TASK_QUEUE} if takes_service_runs else {own_queue}
     ours = [run_id for run_id, queue in queues.items() if queue in taken]
     for run_id in queues.keys() - set(ours):
@@ -50,5 +77,5 @@ async def finish_open_runs(client: Client, out: Path | None, as_json: bool) -> i
             await await_webhooks(client, ours)
     except (asyncio.CancelledError, Stopped) as stop:
         say("The open runs are paused. `imageloop resume` goes on with them.")
-        return TERMINATED if isinstance(stop, Stopped) else INTERRUPTED
+        return stop_status(stop)
     return FAILED if FAILED in statuses else max(statuses, default=0)

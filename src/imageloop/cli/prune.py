@@ -1,49 +1,30 @@
-"""Commands that look after an installation: doctor and prune."""
+"""`imageloop prune`."""
 
+import asyncio
 import re
+import time
 
 import click
 
-from imageloop.cli.shell import FAILED, json_option, main, profile_option, say
+from imageloop.cli.common import (
+    async_command,
+    say,
+)
+from imageloop.client import Client
+from imageloop.domain.phrases import counted
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput
+from imageloop.storage.pruning import find_old
 
 SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400}
 
 
 @click.command()
-@json_option
-@profile_option
-@main
-async def doctor(as_json: bool) -> int:
-    """Check Temporal, the store and each model, and say what to change."""
-    from imageloop.cli.checkup import examine
-    from imageloop.cli.delivery import print_json
-
-    findings = await examine()
-    if as_json:
-        print_json([finding._asdict() for finding in findings])
-    else:
-        for finding in findings:
-            click.echo(
-                f"{'ok  ' if finding.ok else 'FAIL'}  {finding.part:9}  {one_line(finding.detail, 1000)}"
-            )
-    return 0 if all(finding.ok for finding in findings) else FAILED
-
-
-@click.command()
 @click.option("--older-than", required=True, metavar="AGE", help="Such as 30d or 12h, since the run ended.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@main
+@async_command
 async def prune(older_than: str, dry_run: bool) -> None:
     """Delete old runs, and the pictures that no other run uses."""
-    import asyncio
-    import time
-
-    from imageloop.client import Client
-    from imageloop.domain.phrases import counted
-    from imageloop.storage.pruning import find_old
-
     if not (age := re.fullmatch(r"([0-9]{1,9}) ?(min|[shdw]?)", older_than)):
         raise BadInput("--older-than: give an age such as 30d, 12h, 2w or 90min")
     async with Client() as client:

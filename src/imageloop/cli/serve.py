@@ -1,0 +1,38 @@
+"""`imageloop serve`."""
+
+import sys
+from contextlib import nullcontext
+
+import click
+
+from imageloop.cli.common import async_command, profile_option, say
+from imageloop.cli.own_worker import on_sigterm
+from imageloop.cli.worker import role_option, service_worker
+from imageloop.client import Client
+from imageloop.domain.names import TASK_QUEUE
+from imageloop.gateway.server import Gateway
+from imageloop.telemetry import log_to_stderr
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs IMAGELOOP_API_TOKEN.")
+@role_option
+@click.option("--no-worker", is_flag=True, help="The gateway and pages alone.")
+@click.option("--make-token", is_flag=True, help="With no token set, make one, keep it in IMAGELOOP_HOME.")
+@profile_option
+@async_command
+async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, make_token: bool) -> None:
+    """Run the whole service: HTTP API, pages, worker, and Temporal if need be."""
+    with on_sigterm() as terminated:
+        async with Client() as client:
+            log_to_stderr(client.settings.secrets)
+            gateway = Gateway(client, host, port, make_token=make_token)
+            await client.cluster(metrics=client.settings.temporal_metrics)
+            # So that webhooks and Temporal's UI can link to pictures.
+            client.settings.public_url = client.settings.public_url or gateway.url
+            async with nullcontext() if no_worker else service_worker(client, roles):
+                client.queue = None if no_worker else TASK_QUEUE
+                if sys.stderr.isatty():
+                    say(f"Open {gateway.url} in a browser. Ctrl-C stops the service.")
+                await gateway.serve(until=terminated)

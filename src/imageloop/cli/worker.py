@@ -1,0 +1,78 @@
+"""`imageloop worker`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+
+import click
+from prometheus_client import start_http_server
+
+from imageloop.callbacks import signing_key
+from imageloop.cli.common import (
+    async_command,
+    profile_option,
+)
+from imageloop.cli.own_worker import (
+    on_sigterm,
+)
+from imageloop.client import Client
+from imageloop.roles import ROLES
+from imageloop.telemetry import log, log_to_stderr
+from imageloop.workers import Duties, working
+
+role_option = click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    type=click.Choice(["loop", *ROLES]),
+    help="Take only this part of the work. Repeatable; default: all.",
+)
+
+
+@click.command()
+@role_option
+@click.option(
+    "--metrics", metavar="[HOST:]PORT", help="Serve Prometheus metrics; on loopback unless HOST is given."
+)
+@profile_option
+@async_command
+async def worker(roles: tuple[str, ...], metrics: str | None) -> None:
+    """Work on runs until stopped."""
+    if metrics:
+        _serve_metrics(metrics)
+    with on_sigterm() as terminated:
+        async with Client() as client, service_worker(client, roles):
+            await terminated.wait()
+
+
+@asynccontextmanager
+async def service_worker(client: Client, chosen: tuple[str, ...]) -> AsyncIterator[None]:
+    """The worker of `worker` and `serve`, for the chosen roles or else all."""
+    settings, queues = client.settings, client.deployment.service_queues()
+    roles = [name for name in ROLES if name in chosen or not chosen]
+    for name in roles:
+        settings.role(name)  # A wrong setting is said in plain words, before the log begins.
+    if settings.webhook_hosts:
+        signing_key(settings)
+
+    log_to_stderr(settings.secrets)
+    temporal = (await client.cluster(metrics=settings.temporal_metrics)).temporal
+    duties = Duties(queues, roles, loop="loop" in chosen or not chosen, lasting=True)
+    async with working(temporal, settings, duties) as calls:
+        with client.deployment.serving(queues) if duties.loop else nullcontext():
+            fields = {"temporal": temporal.address, "temporal_ui": temporal.ui_url, "roles": roles}
+            log.info("worker ready", extra={"fields": fields})
+            try:
+                yield
+            except asyncio.CancelledError:  # Ctrl-C
+                calls.interrupt()
+                raise
+            log.info("stopping, once the calls in flight have finished")
+
+
+def _serve_metrics(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        start_http_server(int(port), host or "127.0.0.1")
+    except (ValueError, OverflowError, OSError) as error:
+        raise click.BadParameter(f"can't listen there ({error})", param_hint="--metrics") from None

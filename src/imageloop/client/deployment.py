@@ -1,0 +1,153 @@
+"""Cluster or embedded. A client chooses once, and all that differs between the two is here."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from imageloop.client.connection import Temporal, connect, uses_cluster
+from imageloop.domain.names import TASK_QUEUE
+from imageloop.domain.text import one_line
+from imageloop.embedded import leases
+from imageloop.errors import BadSettings, Unavailable
+from imageloop.settings import Settings
+from imageloop.storage.files import write_file
+from imageloop.storage.runs import Archive, cluster_name
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+
+class Cluster:
+    """A Temporal that others run, with workers of its own: the caller's client, or what `TEMPORAL_*` names."""
+
+    worker_settings = None  # They are on other machines.
+
+    def __init__(self, settings: Settings, client: "Client | None" = None) -> None:
+        self.settings, self._client = settings, client
+
+    @asynccontextmanager
+    async def connect(self, metrics: str | None) -> AsyncIterator[Temporal]:
+        client = self._client or await connect(self._config, metrics)
+        address = self._config["target_host"]
+        yield Temporal(client, address, self.settings.temporal_ui_url or _usual_ui(address), embedded=False)
+
+    def shares_store(self, archive: Archive) -> bool:
+        """A laptop's own runs are not a cluster's, whatever their ids."""
+        return bool(self.settings.store) or archive.serves(
+            cluster_name(self._config["target_host"], self._config["namespace"])
+        )
+
+    def may_have_runs(self) -> bool:
+        return True
+
+    def is_served(self, queue: str) -> bool:
+        return True
+
+    def is_only_shown(self, queue: str) -> bool:
+        return False
+
+    def service_queues(self) -> list[str]:
+        return [TASK_QUEUE]
+
+    def serving(self, queues: Sequence[str]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        if client := self._client:
+            return {"target_host": client.service_client.config.target_host, "namespace": client.namespace}
+        from temporalio.envconfig import ClientConfig
+
+        try:
+            named = dict(ClientConfig.load_client_connect_config())
+        except (RuntimeError, OSError) as error:
+            raise BadSettings(f"TEMPORAL_*: {one_line(str(error))}") from None
+        return {"target_host": "localhost:7233", "namespace": "default"} | named
+
+
+class Embedded:
+    """A server in `IMAGELOOP_HOME`. Its workers are this machine's commands, and their leases say so."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = self.worker_settings = settings
+        self._served_with = settings.home / "embedded" / "served-with"
+
+    @asynccontextmanager
+    async def connect(self, metrics: str | None) -> AsyncIterator[Temporal]:
+        from imageloop.embedded.server import started
+
+        async with started(self.settings) as ports:
+            from imageloop.embedded.namespace import set_up  # The SDK loads while the server starts.
+
+            record = await ports
+            address = f"127.0.0.1:{record.port}"
+            client = await _once_ready(address, metrics)
+            await set_up(client)
+            yield Temporal(client, address, f"http://127.0.0.1:{record.ui_port}", embedded=True)
+
+    def shares_store(self, archive: Archive) -> bool:
+        return True
+
+    def may_have_runs(self) -> bool:
+        return (self.settings.home / "embedded" / "temporal.db").exists()
+
+    def is_served(self, queue: str) -> bool:
+        """Whether `worker` or `serve` goes on with this queue's runs."""
+        return queue in leases.holders(self.settings.home)["serves"]
+
+    def is_only_shown(self, queue: str) -> bool:
+        """Whether the queue's only worker is that of `ui`, which answers queries and draws nothing."""
+        held = leases.holders(self.settings.home)
+        return queue in held["shows"] - held["serves"] - held["works"]
+
+    def service_queues(self) -> list[str]:
+        """`worker` and `serve` also finish what `run` left open with the same providers."""
+        with suppress(BadSettings):  # A worker of one role needn't know the others.
+            return [TASK_QUEUE, self.settings.own_queue]
+        return [TASK_QUEUE]
+
+    @contextmanager
+    def serving(self, queues: Sequence[str]) -> Iterator[None]:
+        write_file(self._served_with, queues[-1].encode())
+        with self.leased("serves", queues):
+            yield
+
+    @contextmanager
+    def leased(self, purpose: str, queues: Sequence[str]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for queue in queues:
+                stack.enter_context(leases.lease(self.settings.home, f"{purpose}-{queue}"))
+            yield
+
+    def last_served_with(self) -> str | None:
+        """The own queue, and so the providers, of the last `worker` or `serve`."""
+        return self._served_with.read_text() if self._served_with.exists() else None
+
+
+def choose(settings: Settings, client: "Client | None") -> Cluster | Embedded:
+    return Cluster(settings, client) if client or uses_cluster() else Embedded(settings)
+
+
+def _usual_ui(address: str) -> str | None:
+    host, _, port = address.rpartition(":")
+    if port == "7233" and host in ("localhost", "127.0.0.1"):
+        return f"http://{host}:8233"
+    return "https://cloud.temporal.io" if host.endswith((".tmprl.cloud", ".temporal.io")) else None
+
+
+async def _once_ready(address: str, metrics: str | None) -> "Client":
+    """The server listens a moment before it answers."""
+    for _ in range(100):
+        with suppress(Unavailable):
+            return await connect({"target_host": address}, metrics)
+        await asyncio.sleep(0.1)
+    raise Unavailable(f"the embedded Temporal server at {address} doesn't answer")

@@ -1,0 +1,121 @@
+"""Drawing with nothing else running. With embedded Temporal, the caller brings its own worker."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from imageloop.callbacks import check_callback
+from imageloop.client import Client, new_id
+from imageloop.client.deployment import Embedded
+from imageloop.domain.model import parse
+from imageloop.domain.names import TASK_QUEUE
+from imageloop.domain.request import Named, Request
+from imageloop.domain.result import Status
+from imageloop.errors import Conflict
+from imageloop.roles import ROLES
+from imageloop.settings import IN_PROCESS
+from imageloop.storage.files import check_writable
+
+WEBHOOK_SECONDS = 3
+
+
+class Working(Protocol):
+    @property
+    def in_flight(self) -> int: ...
+    def interrupt(self) -> None: ...
+
+
+def draw(prompt: str, *, out: str | Path | None = None, id: str | None = None, **options: Any) -> Status:
+    """For code that isn't async: wait for a run's result, and save its best picture to `out`."""
+    request = parse(Request, {"prompt": prompt, **options})
+    check_writable(Path(out) if out else None, "out")
+
+    async def run() -> Status:
+        async with Client() as client:
+            run_id, finished = await prepare(client, request, id)
+            # A program that names no models of its own draws with those of a running `serve`.
+            served = client.deployment.is_served(TASK_QUEUE) and not client.settings.names_providers
+            if finished or served:
+                result = await client.result(await client.submit(request, id=run_id))
+            else:
+                check_request(client, request)
+                async with own_worker(client):
+                    result = await client.result(await client.submit(request, id=run_id))
+                    await await_webhooks(client, [run_id] if request.callback_url else [])
+            if out and result.best:
+                await client.save(result, out)
+            return result
+
+    return asyncio.run(run())
+
+
+async def prepare(client: Client, request: Request, run_id: str | None) -> tuple[str, bool]:
+    """The run's id, and whether it has finished before, so that it needs no worker."""
+    run_id = new_id() if run_id is None else parse(Named, {"id": run_id}).id
+    if not (finished := await client.manifest(run_id)):
+        return run_id, False
+    if client.is_sandbox_trial(finished.result):
+        raise Conflict(f"id: run {run_id} was drawn by the sandbox; choose a new id for real models")
+    if finished.request != request:
+        raise Conflict.other_request(run_id)
+    return run_id, True
+
+
+def check_request(client: Client, request: Request) -> None:
+    """Refuse now what this machine's worker would refuse."""
+    if settings := client.deployment.worker_settings:
+        check_callback(settings, request.callback_url)
+
+
+@asynccontextmanager
+async def own_worker(client: Client, queues: Sequence[str] = ()) -> AsyncIterator[Working | None]:
+    """Work on this client's runs. With a cluster there is no worker: a laptop never takes a cluster's work.
+
+    Cancelling the block interrupts the calls in flight. Any other way out lets them finish.
+    """
+    embedded, settings = client.deployment, client.settings
+    if not isinstance(embedded, Embedded):
+        yield None
+        return
+    client.queue = settings.own_queue
+    in_process = any(settings.role(name).kind in IN_PROCESS for name in ROLES)
+    if in_process and not queues and embedded.is_served(client.queue):
+        yield None  # That worker has the models loaded, and a second copy may not fit.
+        return
+    queues, temporal = queues or [client.queue], (await client.cluster()).temporal
+    from imageloop.workers import Duties, working  # Late, so that the server is started first.
+
+    with embedded.leased("works", queues):
+        async with working(temporal, settings, Duties(queues)) as worker:
+            try:
+                yield worker
+            except asyncio.CancelledError:
+                worker.interrupt()
+                raise
+
+
+@asynccontextmanager
+async def worker_without_models(client: Client, queue: str) -> AsyncIterator[None]:
+    """It answers queries, and acts on cancels and reviews."""
+    from imageloop.workers import Duties, working
+
+    async with working((await client.cluster()).temporal, client.settings, Duties([queue], roles=())):
+        yield
+
+
+async def await_webhooks(client: Client, run_ids: Sequence[str]) -> bool:
+    """The own worker is about to stop, so give these runs' webhooks a moment. False if one needs longer."""
+    if not run_ids or not isinstance(client.deployment, Embedded):
+        return True
+    from imageloop.workflows.webhook import webhook_id
+
+    temporal = await client.cluster()
+    try:
+        async with asyncio.timeout(WEBHOOK_SECONDS):
+            for run_id in reversed(run_ids):
+                await temporal.await_child(run_id, webhook_id)
+    except TimeoutError:
+        return False
+    return True

@@ -1,0 +1,21 @@
+"""What a run's files are called in a user's folder."""
+
+import re
+from pathlib import Path
+
+from imageloop.domain.result import Image
+from imageloop.storage.runs import digest
+
+_SAFE_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.-]{0,79}", re.IGNORECASE)
+
+
+def file_stem(run_id: str) -> str:
+    """The id itself where every file system allows it; else a likeness that no other id shares."""
+    if not _SAFE_NAME.fullmatch(run_id) or len(run_id.encode()) > 200:
+        likeness = "-".join(re.findall(r"\w+", run_id))[:40] or "run"
+        return f"{likeness}-{digest(run_id)[:8]}"
+    return run_id
+
+
+def file_name(run_id: str, image: Image) -> str:
+    return file_stem(run_id) + Path(image.uri).suffix
