@@ -11,7 +11,7 @@ import pytest
 
 from imageloop import BadInput
 from imageloop.batches.folder import inert
-from imageloop.batches.rows import read_jobs
+from imageloop.batches.rows import jobs_in, read_rows
 from imageloop.domain.request import Request
 from imageloop.settings import load_settings
 from tests.support.machine import Machine
@@ -26,7 +26,7 @@ WANTED = Request(
 
 def jobs_from(name, data, profile="sandbox", **defaults):
     Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return read_jobs(Path(name), defaults, load_settings(profile=profile))
+    return jobs_in(read_rows(Path(name)), name, defaults, load_settings(profile=profile))
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_a_workbook_is_read_too():
         book.active.append(row)
     book.save("ideas.xlsx")
 
-    (job,) = read_jobs(Path("ideas.xlsx"), {}, load_settings())
+    (job,) = jobs_in(read_rows(Path("ideas.xlsx")), "ideas.xlsx", {}, load_settings())
     assert (job.id, job.request) == (
         "1042",
         Request(prompt="a cat", max_rounds=2, review=True, size="512x512"),
@@ -138,6 +138,14 @@ def test_one_wrong_row_starts_nothing(machine, models):
 
     assert batch.returncode == 2 and "row 3, column seed" in batch.err and "row 4, column seed" in batch.err
     assert not models.calls
+
+
+def test_a_code_page_that_was_taken_is_said_and_another_can_be_named(machine):
+    (machine.folder / "ideas.csv").write_bytes("prompt,seed\na café,x\n".encode("cp1252"))
+    assert "read as cp1252" in machine.run("batch", "ideas.csv", "--out", "out").err
+
+    Path("ideas.csv").write_bytes("prompt\nрыжий кот\n".encode("cp1251"))
+    assert read_rows(Path("ideas.csv"), "cp1251").rows[0].cells == {"prompt": "рыжий кот"}
 
 
 def test_rows_that_wait_for_review_make_room_and_are_collected_later(machine):

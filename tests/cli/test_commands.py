@@ -85,6 +85,7 @@ def test_an_unaccepted_picture_is_delivered_with_status_3_and_outlives_temporal(
         (["run", "a", "--detach"], {}, 1, "imageloop serve"),
         (["run", "a"], {"TEMPORAL_ADDRESS": f"127.0.0.1:{free_port()}"}, 1, "TEMPORAL_ADDRESS"),
         (["run", "a"], {"IMAGELOOP_HOME": f"{__file__}/home"}, 1, "IMAGELOOP_HOME"),
+        (["run", "a"], {"IMAGELOOP_TEMPORAL_BINARY": "no-such-program"}, 2, "IMAGELOOP_TEMPORAL_BINARY"),
         (["prune", "--older-than", "6m"], {}, 2, "--older-than"),
         (["status", "nothing"], {}, 1, "no run nothing"),
         (["serve", "--host", "0.0.0.0"], {}, 2, "IMAGELOOP_API_TOKEN"),
@@ -206,13 +207,14 @@ def test_with_a_cluster_run_only_submits_and_gets_the_picture_without_sharing_a_
 
 
 def test_a_workers_log_lines_are_json_with_the_runs_id_and_it_serves_metrics(machine):
-    port = free_port()
-    worker = machine.worker("--metrics", port)
+    port, sdk_port = free_port(), free_port()
+    worker = machine.worker("--metrics", port, IMAGELOOP_TEMPORAL_METRICS=str(sdk_port))
     run_id = machine.run(*CLASSIC, "--detach").out.strip()
     assert machine.run("result", run_id).returncode == 0
 
     metrics = httpx.get(f"http://127.0.0.1:{port}/metrics").text
     assert 'imageloop_runs_total{state="completed",stop_reason="accepted"} 1.0' in metrics
+    assert "temporal_workflow_completed" in httpx.get(f"http://127.0.0.1:{sdk_port}/metrics").text
     worker.terminate()
     lines = [json.loads(line) for line in worker.finished().err.splitlines()]
     assert [line["step"] for line in lines if line["run_id"] == run_id and "step" in line] == [
@@ -262,7 +264,9 @@ def test_help_and_the_package_import_nothing_heavy_and_the_package_stands_alone(
         )
         return set(report.stdout.decode().split())
 
-    assert not loaded("import starter") & {"pydantic", "temporalio", "httpx", "rich", "asyncio"}
+    helped = loaded("import starter; starter.main(['--help'], standalone_mode=False)")
+    assert "prune" in helped and not helped & {"pydantic", "temporalio", "httpx", "rich", "asyncio"}
+    assert not loaded("import imageloop.cli.run, imageloop.cli.status") & {"temporalio", "openai", "fastapi"}
     assert not loaded("from imageloop import Client") & {"temporalio", "openai", "PIL", "fastapi"}
     modules = pkgutil.walk_packages([str(ROOT / "src" / "imageloop")], "imageloop.")
     everything = "import " + ", ".join(module.name for module in modules if ".local." not in module.name)

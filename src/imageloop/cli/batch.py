@@ -117,9 +117,7 @@ class Printer:
         counts = Counter(standing(run).partition(":")[0].lower() for run in runs).most_common()
         say(", ".join(f"{count} {what}" for what, count in counts) + f". The pictures are in {self.out}.")
         if any(run.review == "waiting" for run in runs):
-            say(
-                "Review them on the pages of `imageloop serve`; then this command again collects the pictures."
-            )
+            say("Review them on the pages of `imageloop serve`; then run this again to collect the pictures.")
         if not self.as_json:
             click.echo(table)
         if failed := sum(outcome.spoiled for outcome in outcomes):

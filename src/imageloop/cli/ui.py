@@ -40,7 +40,7 @@ async def ui() -> None:
 
 
 async def answer_queries(client: Client, embedded: Embedded, until: asyncio.Event) -> None:
-    """The UI gets a run's details from a worker. Be that worker on this home's queues, while they have none."""
+    """The UI asks a worker for a run's details. Be that worker on this home's queues that have none."""
     temporal = await client.cluster()
     own = {queue for queue in await temporal.queues_used() if OWN_QUEUE.fullmatch(queue)}
     own |= {TASK_QUEUE} if embedded.last_served_with() else set()

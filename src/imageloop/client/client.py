@@ -63,7 +63,7 @@ class Client:
         await self._stack.aclose()
 
     async def cluster(self, *, metrics: str | None = None) -> "TemporalRuns":
-        """Temporal, reached on first use. That first call says where the SDK serves its `metrics`, if at all."""
+        """Temporal, reached on first use. The first call may say where the SDK serves its `metrics`."""
         async with self._connecting:
             if not self._cluster:
                 temporal = await self._stack.enter_async_context(self.deployment.connect(metrics))

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Cluster:
-    """A Temporal that others run, with workers of its own: the caller's client, or what `TEMPORAL_*` names."""
+    """A Temporal with workers of its own: the caller's client, or what `TEMPORAL_*` names."""
 
     worker_settings = None  # They are on other machines.
 

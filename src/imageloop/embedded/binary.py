@@ -16,7 +16,7 @@ VERSION = "1.7.0"  # Pinned: the server doesn't migrate its database file.
 
 
 async def temporal_binary(named: str | Path | None = None) -> str:
-    """One on PATH is used only if it is named: it may be upgraded under a database that it then can't read."""
+    """One on PATH is used only if it is named: after an upgrade it may not read the database."""
     if not named:
         return await conda_program("temporal", f"temporalio-cli=={VERSION}")
     if found := shutil.which(os.path.expanduser(named)):

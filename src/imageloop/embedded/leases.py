@@ -39,7 +39,7 @@ def held(home: Path) -> set[str]:
 
 
 def holders(home: Path) -> defaultdict[str, set[str]]:
-    """The task queues under each kind of lease: `serves` (`worker`, `serve`), `works` (`run`), `shows` (`ui`)."""
+    """Task queues by kind of lease: `serves` (`worker`, `serve`), `works` (`run`), `shows` (`ui`)."""
     queues = defaultdict(set)
     if (home / "embedded").is_dir():
         with guard(home):
