@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from imageloop.domain.messages import Undecodable
 from imageloop.domain.text import one_line
 from imageloop.errors import BadSettings, Unavailable
 
@@ -76,7 +77,7 @@ def converter() -> "DataConverter":
     from temporalio.contrib.pydantic import PydanticPayloadConverter, pydantic_data_converter
 
     class Forgiving(PydanticPayloadConverter):
-        """An untyped argument that isn't even JSON arrives as None, instead of hanging the run."""
+        """An untyped argument that can't be read arrives as `Undecodable`, instead of hanging the run."""
 
         def from_payloads(
             self, payloads: Sequence[Payload], type_hints: list[type] | None = None
@@ -85,6 +86,7 @@ def converter() -> "DataConverter":
                 return super().from_payloads(payloads, type_hints)
             with suppress(KeyError, RuntimeError, ValueError):
                 return super().from_payloads(payloads)
-            return [None] * len(payloads)
+            encodings = [payload.metadata.get("encoding", b"") for payload in payloads]
+            return [Undecodable(encoding=encoding.decode(errors="replace")) for encoding in encodings]
 
     return dataclasses.replace(pydantic_data_converter, payload_converter_class=Forgiving)
