@@ -56,15 +56,15 @@ async def test_an_unknown_name_lists_those_on_offer_and_draws_nothing(make, webu
 
 
 async def test_reports_its_own_steps(make, webui):
-    webui.held, beat = True, progress()
-    await start_and_drop(make("a1111", webui.url), order(), lambda: beat.note == "step 6 of 30")
+    webui.held, status = True, progress()
+    await start_and_drop(make("a1111", webui.url), order(), lambda: status.note == "step 6 of 30")
 
 
 async def test_behind_a_strangers_job_it_waits_and_abandon_interrupts_nothing(make, webui):
     webui.held, generator, ours = True, make("a1111", webui.url), order()
     await start_and_drop(generator, order(), lambda: webui.running)
-    beat = progress()
-    await start_and_drop(generator, ours, lambda: "queue" in beat.note)
+    status = progress()
+    await start_and_drop(generator, ours, lambda: "queue" in status.note)
     await generator.abandon(ours)
     assert webui.interrupts == 0
 

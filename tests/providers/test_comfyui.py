@@ -54,11 +54,11 @@ async def test_a_retry_collects_a_job_that_ended_meanwhile_though_its_id_was_nev
 
 
 async def test_a_job_lost_in_a_restart_is_submitted_again(make, comfy):
-    generator, wanted, beat = make("comfyui", comfy.url), order(), progress()
+    generator, wanted, status = make("comfyui", comfy.url), order(), progress()
     comfy.hold()
     comfy.add_strangers_job()
     drawing = asyncio.create_task(generator.draw(wanted))
-    await until(lambda: "queue" in beat.note)
+    await until(lambda: "queue" in status.note)
     comfy.restart()
     with pytest.raises(Flaky, match="forgot"):
         await drawing
@@ -146,10 +146,10 @@ async def test_a_job_cancelled_on_its_way_to_the_server_is_stopped_too(make, com
 
 async def test_steps_come_from_the_websocket(make, comfy):
     comfy.hold()
-    beat, drawing = progress(), asyncio.create_task(make("comfyui", comfy.url).draw(order()))
+    status, drawing = progress(), asyncio.create_task(make("comfyui", comfy.url).draw(order()))
     await until(lambda: comfy.sockets and comfy.queue)
     comfy.report_step(12, 30)
-    await until(lambda: (beat.note, beat.fraction) == ("step 12 of 30", 0.4))
+    await until(lambda: (status.note, status.fraction) == ("step 12 of 30", 0.4))
     comfy.release()
     await drawing
 

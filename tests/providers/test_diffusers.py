@@ -52,13 +52,13 @@ async def test_without_the_extra_it_says_what_to_install(make, monkeypatch):
 
 
 async def test_the_model_loads_once_for_concurrent_and_cancelled_callers(make, monkeypatch):
-    loads, downloaded, beat = [], threading.Event(), progress()
+    loads, downloaded, status = [], threading.Event(), progress()
     monkeypatch.setattr(
         diffusers_sdxl, "_pipeline_class", lambda: lambda role: loads.append(downloaded.wait())
     )
     generator = make("diffusers", model="some/model")
     first, *others = [asyncio.create_task(generator.load()) for _ in range(3)]
-    await until(lambda: beat.note.startswith("loading some/model"))
+    await until(lambda: status.note.startswith("loading some/model"))
     await cancel(first)
     downloaded.set()
     await asyncio.gather(*others, generator.load())

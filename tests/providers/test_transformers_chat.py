@@ -90,10 +90,10 @@ async def test_roles_share_one_load_that_a_cancelled_caller_does_not_spoil(qwen,
 
     loads, go, real = [], Event(), local_model.LocalModel
     monkeypatch.setattr(local_model, "LocalModel", lambda *key: loads.append(go.wait()) or real(*key))
-    beat = progress()
+    status = progress()
     first, second = (asyncio.create_task(chat(qwen, name).load()) for name in ("critic", "refiner"))
     await asyncio.sleep(0)
-    assert beat.note.startswith("loading")
+    assert status.note.startswith("loading")
     first.cancel()
     await asyncio.wait([first])
     go.set()

@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from imageloop.providers.base import Generator, Order
-from imageloop.providers.errors import Flaky, ProviderError, Rejected
-from imageloop.providers.generating import (
+from imageloop.providers.common import (
     DEFAULT_STEPS,
     from_base64,
     given,
@@ -17,6 +16,7 @@ from imageloop.providers.generating import (
     quoted,
     reading,
 )
+from imageloop.providers.errors import Flaky, ProviderError, Rejected
 from imageloop.providers.http import Http
 from imageloop.providers.progress import progress
 from imageloop.providers.prompt_syntax import for_a1111

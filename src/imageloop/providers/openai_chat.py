@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from imageloop.domain.text import one_line
 from imageloop.pictures import to_jpeg
-from imageloop.prompting.replies.thinking import shows_thinking
 from imageloop.providers.base import Ask, Chat, Reply, Token
 from imageloop.providers.chat_dialect import Dialect, Trial
 from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
 from imageloop.providers.http import error_text, failure, redact, tls, unreachable
+from imageloop.providers.thinking import shows_thinking
 from imageloop.roles import Role, may_use_proxy
 
 if TYPE_CHECKING:

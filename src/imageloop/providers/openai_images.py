@@ -9,8 +9,8 @@ import httpx
 from pydantic import SecretStr
 
 from imageloop.providers.base import Generator, Order
+from imageloop.providers.common import from_base64, given, not_on_offer, reading
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
-from imageloop.providers.generating import from_base64, given, not_on_offer, reading
 from imageloop.providers.http import Http
 from imageloop.providers.prompt_syntax import for_images_api
 from imageloop.roles import Role

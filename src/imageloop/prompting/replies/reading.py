@@ -11,8 +11,8 @@ from imageloop.domain.text import one_line
 from imageloop.prompting.replies import loose_json
 from imageloop.prompting.replies.labels import labelled
 from imageloop.prompting.replies.loose_json import Pairs
-from imageloop.prompting.replies.thinking import without_thinking
 from imageloop.providers.base import Reply
+from imageloop.providers.thinking import without_thinking
 
 MAX_ANSWER = 50_000  # Characters. Only plain, valid JSON is read past this.
 MAX_WITH_THINKING = 250_000

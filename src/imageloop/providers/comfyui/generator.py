@@ -13,8 +13,8 @@ from imageloop.errors import BadInput
 from imageloop.providers.base import Generator, Order
 from imageloop.providers.comfyui.graph import Graph, Nodes
 from imageloop.providers.comfyui.server import JobFailed, Server
+from imageloop.providers.common import OptionalNotes, meanwhile, not_on_offer, quoted
 from imageloop.providers.errors import Flaky, ProviderError, Refused, Rejected
-from imageloop.providers.generating import OptionalNotes, meanwhile, not_on_offer, quoted
 from imageloop.providers.progress import progress
 from imageloop.roles import Role
 

@@ -9,8 +9,8 @@ from uuid import uuid4
 
 from imageloop.domain.text import one_line
 from imageloop.providers.base import Order
+from imageloop.providers.common import DEFAULT_STEPS, given
 from imageloop.providers.errors import Rejected
-from imageloop.providers.generating import DEFAULT_STEPS, given
 from imageloop.providers.prompt_syntax import for_comfyui
 from imageloop.roles import Role
 

@@ -12,8 +12,8 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from imageloop.providers.comfyui.graph import Nodes
+from imageloop.providers.common import quoted, reading
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.generating import quoted, reading
 from imageloop.providers.http import Http, tls
 from imageloop.providers.progress import progress
 from imageloop.roles import Role, may_use_proxy

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
 from imageloop.providers.base import Generator, Order
+from imageloop.providers.common import quoted
 from imageloop.providers.errors import Rejected
-from imageloop.providers.generating import quoted
 from imageloop.providers.local.latent_notes import LatentNotes
 from imageloop.providers.local.loading import ONE_AT_A_TIME
 from imageloop.providers.progress import progress
@@ -35,12 +35,12 @@ class DiffusersSdxl(Generator):
         await self._model()
 
     async def draw(self, order: Order) -> bytes:
-        model, beat, stop = await self._model(), progress(), threading.Event()
+        model, status, stop = await self._model(), progress(), threading.Event()
 
         def on_step(done: int, total: int) -> None:
             if stop.is_set():
                 raise Stopped
-            beat.step(done, total)
+            status.step(done, total)
 
         drawing = self._drawing[order.job_id] = self._thread.submit(model.draw, order, on_step)
         drawing.add_done_callback(lambda _: self._forget(order, drawing))
@@ -48,7 +48,7 @@ class DiffusersSdxl(Generator):
         try:
             while not (await asyncio.wait([picture], timeout=0.25))[0]:
                 if not (drawing.running() or drawing.done()):
-                    beat.queued("waiting for the model")
+                    status.queued("waiting for the model")
             return picture.result()
         finally:
             stop.set()

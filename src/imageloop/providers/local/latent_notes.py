@@ -3,7 +3,7 @@
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from imageloop.providers.base import Notes
-from imageloop.providers.generating import OptionalNotes
+from imageloop.providers.common import OptionalNotes
 
 NAME = "latents.safetensors"
 PATIENCE_SECONDS = 5.0

@@ -13,8 +13,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from imageloop.providers.base import Order
+from imageloop.providers.common import DEFAULT_STEPS, given, not_on_offer, quoted
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.generating import DEFAULT_STEPS, given, not_on_offer, quoted
 from imageloop.providers.local.latent_notes import LatentNotes
 from imageloop.providers.prompt_syntax import without_tags
 from imageloop.roles import Role

@@ -1,4 +1,4 @@
-"""What the generators have in common."""
+"""Small helpers that several providers use."""
 
 import asyncio
 from base64 import b64decode
