@@ -5,7 +5,7 @@ import threading
 import pytest
 from PIL import Image
 
-from imageloop.providers.errors import Flaky, Rejected
+from imageloop.providers.errors import Flaky, ProviderError, Rejected
 from imageloop.providers.progress import progress
 from tests.support.fake_comfyui import FakeComfyUI
 from tests.support.orders import DownNotes, MemoryNotes, order, start_and_drop, until
@@ -29,6 +29,14 @@ async def draw_while_held(generator, comfy, wanted):
     await until(lambda: comfy.sockets)
     comfy.release()
     return await drawing
+
+
+async def fail_to_join(generator, comfy, wanted):
+    submitted = len(comfy.submissions)
+    assert await generator.has_job(wanted)
+    with pytest.raises(Flaky, match="forgot"):
+        await generator.draw(wanted)
+    assert len(comfy.submissions) == submitted and not await generator.has_job(wanted)
 
 
 def black():
@@ -62,9 +70,27 @@ async def test_a_job_lost_in_a_restart_is_submitted_again(make, comfy):
     comfy.restart()
     with pytest.raises(Flaky, match="forgot"):
         await drawing
+    assert not await generator.has_job(wanted)
     comfy.release()
     assert await generator.draw(wanted)
     assert len(comfy.submissions) == 2
+
+
+async def test_a_try_that_expects_a_job_submits_none_when_it_is_lost(make, comfy):
+    generator, wanted = make("comfyui", comfy.url), order()
+    assert not await generator.has_job(wanted)
+    await leave_job(generator, comfy, wanted)
+    comfy.restart()
+    await fail_to_join(generator, comfy, wanted)
+
+
+@pytest.mark.parametrize(("status", "may_exist"), [(401, False), (429, False), (503, False), (504, True)])
+async def test_a_submission_that_was_turned_away_leaves_no_job(make, comfy, status, may_exist):
+    generator, wanted, respond = make("comfyui", comfy.url), order(), comfy.respond
+    comfy.respond = lambda call: Answer("", status) if call.path == "/prompt" else respond(call)
+    with pytest.raises(ProviderError):
+        await generator.draw(wanted)
+    assert await generator.has_job(wanted) == may_exist
 
 
 async def test_a_failed_job_says_why_and_is_not_handed_back(make, comfy):
@@ -85,6 +111,8 @@ async def test_a_deleted_file_is_drawn_again(make, comfy):
     generator, wanted = make("comfyui", comfy.url), order()
     await generator.draw(wanted)
     comfy.files.clear()
+    with pytest.raises(Flaky, match="no longer has"):
+        await generator.draw(wanted)
     assert await generator.draw(wanted) in comfy.files.values()
 
 
@@ -106,7 +134,9 @@ async def test_another_machine_uses_its_own_server_when_the_first_is_no_help(mak
         if fate != "gone":
             first.restart()
             first.respond = (lambda _: Answer("", 401)) if fate == "locked" else first.respond
-            await make("comfyui", comfy.url).draw(wanted)
+            await fail_to_join(make("comfyui", comfy.url), comfy, wanted)
+    if fate == "gone":
+        await fail_to_join(make("comfyui", comfy.url), comfy, wanted)
     assert await make("comfyui", comfy.url).draw(wanted) in comfy.files.values()
     assert (len(first.submissions), len(comfy.submissions)) == (1, 1)
 

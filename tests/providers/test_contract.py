@@ -110,7 +110,8 @@ async def test_failures_are_sorted_by_what_to_do_and_never_quote_the_key(backend
         (Answer({"message": f"bad key {KEY}"}, 401), Rejected, "IMAGELOOP_GENERATOR__API_KEY"),
         (Answer({"detail": "Not Found"}, 404), Rejected, "IMAGELOOP_GENERATOR__URL"),
         (Answer({"message": "slow down"}, 429, {"Retry-After": 5}), Busy, "429"),
-        (Answer("<h1>Bad gateway</h1>", 502), Flaky, "502"),
+        (Answer("<h1>Bad gateway</h1>", 502), Down, "502"),
+        (Answer("oops", 500), Flaky, "500"),
         (None, Flaky, "dropped"),
     ]:
         backend.server.respond = lambda _, answer=answer: answer

@@ -6,7 +6,7 @@ import threading
 import pytest
 from PIL import Image
 
-from imageloop.providers.errors import Rejected
+from imageloop.providers.errors import Flaky, Rejected
 from imageloop.providers.local import diffusers_generator as diffusers_sdxl
 from imageloop.providers.local import latent_notes
 from imageloop.providers.progress import progress
@@ -47,7 +47,7 @@ async def test_without_the_extra_it_says_what_to_install(make, monkeypatch):
     monkeypatch.setitem(sys.modules, "diffusers", None)
     generator = make("diffusers", model="any")
     for call in (generator.load, generator.diagnose):
-        with pytest.raises(Rejected, match=r'pip install "\.\[local\]"'):
+        with pytest.raises(Rejected, match="needs diffusers: install imageloop with its extra `local`"):
             await call()
 
 
@@ -75,6 +75,7 @@ async def test_another_worker_goes_on_from_the_checkpoint_to_the_same_pixels(mak
     await until(lambda: not first._drawing)
     assert steps.count == 6
 
+    assert await second.has_job(wanted)
     await second.load()
     resumed = Steps(second)
     assert await second.draw(wanted) == whole
@@ -83,14 +84,18 @@ async def test_another_worker_goes_on_from_the_checkpoint_to_the_same_pixels(mak
 
 
 @slow
-async def test_a_broken_or_foreign_checkpoint_is_ignored(make, tiny_sdxl):
+async def test_a_broken_or_foreign_checkpoint_is_forgotten_and_the_next_try_starts_again(make, tiny_sdxl):
     generator, other = make("diffusers", model=tiny_sdxl, steps=STEPS), small(seed=99)
     whole = await generator.draw(small())
     (await stop_half_way(generator, other)).go_on.set()
     await until(lambda: not generator._drawing)
     [(name, checkpoint)] = other.notes.items()
     for stored in (checkpoint, checkpoint[:-9], b"junk"):
-        assert await generator.draw(small(notes=MemoryNotes({name: stored}))) == whole
+        wanted = small(notes=MemoryNotes({name: stored}))
+        with pytest.raises(Flaky, match="checkpoint"):
+            await generator.draw(wanted)
+        assert not await generator.has_job(wanted)
+        assert await generator.draw(wanted) == whole
 
 
 @slow

@@ -5,15 +5,14 @@ import socket
 
 import pytest
 
-from imageloop.prompting.ask import ask, object_schema
+from imageloop.prompting.ask import ask
 from imageloop.prompting.replies import fields
 from imageloop.providers.base import Ask
-from imageloop.providers.chat_dialect import GUESSES
 from imageloop.providers.errors import Busy, Down, Flaky, Refused, Rejected
 from tests.support.wire import Answer, Wire, completion
 
 KEY = "marker-key-123"
-SCHEMA = object_schema({"word": {"type": "string", "maxLength": 9}})
+SCHEMA = {"type": "object", "properties": {"word": {"type": "string", "maxLength": 9}}}
 ASK = Ask("score", "Say a word.", SCHEMA, max_tokens=50, seed=7, logprobs=True)
 FINE = completion({"word": "hi"})
 MODELS = {"data": [{"id": "new-model"}, {"id": "llava:latest"}]}
@@ -79,7 +78,7 @@ async def test_a_redirect_is_not_followed(serve):
             Flaky,
         ),
         (Answer(b"not gzip", headers={"Content-Encoding": "gzip"}), Flaky),
-        (Answer("x" * 2**24, 503), Flaky),
+        (Answer("x" * 2**24, 503), Down),
         (Answer({"message": "oops"}, 500), Flaky),
         (Answer({"message": "slow down"}, 429, {"Retry-After": 5}), Busy),
         (Answer({"message": f"bad key {KEY}"}, 401), Rejected),
@@ -166,37 +165,39 @@ async def test_a_field_rejected_by_name_is_dropped_once_and_for_all(serve, field
     assert has(wire.calls[-1], "max_completion_tokens") == (field == "max_tokens")
 
 
-@pytest.mark.parametrize("rejected", [*([field] for field in OPTIONAL), OPTIONAL], ids=" ".join)
-async def test_a_vague_rejection_is_worked_out_even_by_concurrent_calls(serve, rejected):
-    service, wire = serve(
-        lambda call: Answer("Bad request", 422) if any(has(call, field) for field in rejected) else FINE,
-        model="gpt-oss-20b",
-    )
-    for _ in GUESSES:  # Each success settles one guess.
-        await asyncio.gather(*(complete(service) for _ in range(4)))
-    wire.calls.clear()
-    await complete(service)
-    [call] = wire.calls
-    assert has(call, "response_format") == ("response_format" not in rejected)
-    assert has(call, "logprobs") == (not {"logprobs", "top_logprobs"} & set(rejected))
+async def test_concurrent_calls_each_get_past_a_rejected_field(serve):
+    service, wire = serve(lambda call: Answer("no seed here", 422) if has(call, "seed") else FINE)
+    replies = await asyncio.gather(*(complete(service) for _ in range(4)))
+    assert [fields(reply) for reply in replies] == [{"word": "hi"}] * 4
+    assert has(wire.calls[-1], "logprobs")
+
+
+@pytest.mark.parametrize(("status", "billed"), [(502, False), (503, False), (504, True)])
+async def test_a_gateways_failure_is_an_outage_that_may_be_billed_if_it_timed_out(serve, status, billed):
+    service, _ = serve(Answer("<h1>Sorry</h1>", status))
+    with pytest.raises(Down) as raised:
+        await complete(service)
+    assert raised.value.billed == billed
+
+
+async def test_a_proxy_is_not_asked_for_a_server_on_loopback(serve, monkeypatch):
+    with Wire(lambda _: FINE) as proxy:
+        for name in ("http_proxy", "all_proxy"):
+            monkeypatch.setenv(name, proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        service, wire = serve(FINE)
+        await complete(service)
+    assert (len(proxy.calls), len(wire.calls)) == (0, 1)
 
 
 async def test_a_rejection_that_no_field_explains_is_final_and_costs_no_feature(serve):
     service, wire = serve(Answer({"message": "this model takes no pictures"}, 400))
     errors = await asyncio.gather(*(complete(service) for _ in range(3)), return_exceptions=True)
     assert all(isinstance(error, Rejected) and "takes no pictures" in str(error) for error in errors)
-    assert len(wire.calls) <= 3 * 7
+    assert len(wire.calls) == 3
     wire.respond = lambda _: FINE
     await complete(service)
     assert wire.calls[-1].json == wire.calls[0].json
-
-
-async def test_fields_that_have_worked_are_not_suspected(serve):
-    service, wire = serve(FINE, Answer({"message": "context too long"}, 400))
-    await complete(service)
-    with pytest.raises(Rejected):
-        await complete(service)
-    assert len(wire.calls) == 2
 
 
 async def test_a_model_that_thinks_gets_a_larger_cap_from_then_on(serve):

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image, ImageDraw
 
 from imageloop.domain.request import Brief
-from imageloop.prompting.ask import object_schema
 from imageloop.prompting.checklist import write_checks
 from imageloop.providers.base import Ask
 from imageloop.providers.errors import Rejected
@@ -117,7 +116,7 @@ async def test_a_cancelled_call_stops_writing_and_frees_the_model(qwen, monkeypa
 
 @slow
 async def test_a_text_model_can_refine_but_not_judge():
-    schema = object_schema({"prompt": {"type": "string", "maxLength": 30}})
+    schema = {"properties": {"prompt": {"type": "string", "maxLength": 30}}}
     reply = await chat(TEXT_ONLY, "refiner").complete(Ask("prompt", "Describe a fox in JSON.", schema, 40))
     assert 0 < len(json.loads(reply.text)["prompt"]) <= 30
     with pytest.raises(Rejected, match=r"must see pictures.*IMAGELOOP_CRITIC__MODEL"):
@@ -148,7 +147,7 @@ def test_judge_tells_right_from_wrong_with_a_real_model_and_prints_nothing_else(
     disc("red").save(files[0])
     disc("blue").save(files[1])
     settings = {"CRITIC__KIND": "transformers", "CRITIC__MODEL": SMOLVLM, "HOME": str(tmp_path)}
-    command = [sys.executable, "-c", "from commands.judge import judge; judge()", *files, "--json"]
+    command = [sys.executable, "-c", "from imageloop.cli.judge import judge; judge()", *files, "--json"]
     done = subprocess.run(
         [*command, "--prompt", "a red circle", "--avoid", "a blue circle"],
         env=os.environ | {f"IMAGELOOP_{name}": value for name, value in settings.items()},

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from pydantic import BaseModel
+
 from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
 from imageloop.prompting.replies import Unreadable
@@ -42,13 +44,12 @@ async def ask(service: Service[Chat], ask: Ask, read: Callable[[Reply], T]) -> A
     return Answer(None, problem, input_tokens, output_tokens)
 
 
-def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": list(properties),
-        "additionalProperties": False,
-    }
+def schema_of(reply: type[BaseModel]) -> dict[str, Any]:
+    """As strict servers want it: closed to other fields. Titles would only cost tokens."""
+    schema = reply.model_json_schema()
+    for part in (schema, *schema["properties"].values()):
+        del part["title"]
+    return schema | {"additionalProperties": False}
 
 
 def line(label: str, *texts: str) -> list[str]:

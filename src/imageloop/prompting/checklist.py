@@ -1,10 +1,14 @@
 """The yes/no questions that a run's pictures are judged by. "Yes" always passes."""
 
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
 from imageloop.domain.events import Listed
 from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
 from imageloop.prompting import vetting, wording
-from imageloop.prompting.ask import MAX_LINE, ask, object_schema
+from imageloop.prompting.ask import MAX_LINE, ask, schema_of
 from imageloop.prompting.replies import Unreadable, fields
 from imageloop.providers.base import Ask, Chat, Reply
 from imageloop.providers.errors import ProviderError
@@ -19,15 +23,10 @@ INSTRUCTIONS = (
     'colour, position and lettering it names. "Yes" must mean correct. Use only its words and language. '
     'Add and repeat nothing. JSON: {"questions": [...]}'
 )
-SCHEMA = object_schema(
-    {
-        "questions": {
-            "type": "array",
-            "items": {"type": "string", "maxLength": MAX_LENGTH},
-            "maxItems": MAX_WRITTEN,
-        }
-    }
-)
+
+
+class ChecksReply(BaseModel):
+    questions: list[Annotated[str, Field(max_length=MAX_LENGTH)]] = Field(max_length=MAX_WRITTEN)
 
 
 def plain_checks(brief: Brief) -> list[str]:
@@ -51,7 +50,7 @@ async def write_checks(service: Service[Chat] | None, brief: Brief) -> Listed:
 
 
 async def _ask_for_checks(service: Service[Chat], request: str) -> Listed:
-    question = Ask(name="checks", text=f"{INSTRUCTIONS}\nRequest: {request}", schema=SCHEMA, max_tokens=256)
+    question = Ask("checks", f"{INSTRUCTIONS}\nRequest: {request}", schema_of(ChecksReply), max_tokens=256)
     try:
         answer = await ask(service, question, _read)
     except ProviderError as error:

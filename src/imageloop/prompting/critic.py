@@ -1,16 +1,20 @@
 """A vision model judges a picture against the user's own words."""
 
 import asyncio
+import math
 import re
 from collections.abc import Sequence
+from typing import Any, Literal
 
 from PIL.Image import Image as Picture
+from pydantic import BaseModel, Field, create_model
 
 from imageloop.domain.events import Judged
 from imageloop.domain.request import Brief, Strategy
 from imageloop.domain.verdicts import checklist_score
 from imageloop.pictures import shrink
-from imageloop.prompting.ask import ask, brief_lines, line, object_schema
+from imageloop.prompting import wording
+from imageloop.prompting.ask import ask, brief_lines, line, schema_of
 from imageloop.prompting.replies import Unreadable, read_answers, read_score
 from imageloop.providers.base import Ask, Chat, ExactChat, Reply
 from imageloop.providers.service import Service
@@ -34,6 +38,12 @@ _LETTERING = re.compile(
 )
 # A check may quote the user's words whole, and those outer quotes ask for no lettering.
 _QUOTING = re.compile(r'[^"]*\b(?:image show|image free of) "(.*)"\?', re.S)
+
+
+class ScoreReply(BaseModel):
+    # Feedback comes first, here and in the alphabet, so that the model looks before it scores.
+    feedback: str = Field(max_length=FEEDBACK_LENGTH)
+    score: float
 
 
 def default_threshold(chat: Chat, strategy: Strategy) -> float:
@@ -62,10 +72,7 @@ async def critique(
 
 
 async def _ask_score(service: Service[Chat], picture: Picture, brief: Brief) -> Judged:
-    # Feedback comes first, here and in the alphabet, so that the model looks before it scores.
-    schema = object_schema(
-        {"feedback": {"type": "string", "maxLength": FEEDBACK_LENGTH}, "score": {"type": "number"}}
-    )
+    schema = schema_of(ScoreReply)
     text = "\n".join([SCORE_INSTRUCTIONS, *brief_lines(brief)])
     answer = await ask(
         service, Ask("score", text, schema, 250, picture), lambda reply: read_score(reply, FEEDBACK_LENGTH)
@@ -86,7 +93,8 @@ async def _ask_questions(service: Service[Chat], picture: Picture, questions: Se
     lines = [ANSWERS_INSTRUCTIONS.format(first=keys[1])]
     for key, question in zip(keys.values(), questions, strict=True):
         lines += line(key, question)
-    schema = object_schema({key: {"type": "string", "enum": ["yes", "no"]} for key in keys.values()})
+    answers: dict[str, Any] = dict.fromkeys(keys.values(), Literal["yes", "no"])
+    schema = schema_of(create_model("AnswersReply", **answers))
     heard: dict[int, float] = {}
 
     def read(reply: Reply) -> None:
@@ -111,8 +119,11 @@ async def _ask_questions(service: Service[Chat], picture: Picture, questions: Se
 async def _read_odds(
     service: Service[Chat], chat: ExactChat, picture: Picture, questions: list[str]
 ) -> Judged:
-    odds = await service.call(lambda _: chat.odds(picture, questions))
-    probabilities = [yes if 0 <= yes <= 1 else None for yes in odds.yes]  # An overflow gives NaN.
+    rephrased = [wording.rephrased(question) for question in questions]
+    asked = list(dict.fromkeys(text for phrasings, _ in rephrased for text in phrasings))
+    odds = await service.call(lambda _: chat.odds(picture, asked))
+    yes = dict(zip(asked, odds.yes, strict=True))
+    probabilities = [_mean_odds([yes[text] for text in phrasings], sign) for phrasings, sign in rephrased]
     return Judged(
         score=checklist_score(probabilities),
         probabilities=probabilities,
@@ -120,6 +131,13 @@ async def _read_odds(
         warnings=_unread(service, "a probability was not a number" if None in probabilities else ""),
         input_tokens=odds.input_tokens,
     )
+
+
+def _mean_odds(probabilities: list[float], sign: int) -> float | None:
+    """The probability at the mean of their log-odds, turned round if `sign` is negative."""
+    yes = math.prod(probabilities) ** (1 / len(probabilities))
+    no = math.prod(1 - each for each in probabilities) ** (1 / len(probabilities))
+    return float((yes if sign > 0 else no) / (yes + no)) if yes + no > 0 else None  # An overflow gives NaN.
 
 
 def _unread(service: Service[Chat], problem: str) -> list[str]:

@@ -2,11 +2,13 @@
 
 import re
 
+from pydantic import BaseModel, Field
+
 from imageloop.domain.events import Problem, Prompted
 from imageloop.domain.messages import Refine
 from imageloop.domain.request import Prompt
 from imageloop.domain.text import one_line
-from imageloop.prompting.ask import MAX_LINE, ask, brief_lines, line, object_schema
+from imageloop.prompting.ask import MAX_LINE, ask, brief_lines, line, schema_of
 from imageloop.prompting.prompt_length import CLIP_TOKENS, clip_tokens, cut
 from imageloop.prompting.replies import Unreadable, read_prompt
 from imageloop.providers.base import Ask, Chat, Reply
@@ -60,12 +62,12 @@ def _question(step: Refine, length: int) -> Ask:
     for attempt in step.earlier[-2:]:
         lines += line("Tried", one_line(attempt.prompt.prompt)) + line("Wrong", one_line(attempt.wrong))
     lines += line("Rewrite because", one_line(step.reason))
-    schema = object_schema(
-        {
-            "prompt": {"type": "string", "maxLength": length},
-            "negative_prompt": {"type": "string", "maxLength": NEGATIVE_LENGTH},
-        }
-    )
+
+    class PromptReply(BaseModel):
+        prompt: str = Field(max_length=length)
+        negative_prompt: str = Field(max_length=NEGATIVE_LENGTH)
+
+    schema = schema_of(PromptReply)
     return Ask("prompt", "\n".join(lines), schema, max_tokens=300, temperature=0.5, seed=step.seed)
 
 

@@ -1,7 +1,6 @@
-"""Which optional request fields a chat server takes, learnt from what it rejects."""
+"""Which optional request fields a chat server takes, learnt from the ones that its errors name."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from imageloop.providers.base import Ask
@@ -9,28 +8,8 @@ from imageloop.roles import Role
 
 MAX_HEADROOM = 8192
 
-# What to leave out, in turn, when a server doesn't say what it dislikes.
-GUESSES = (
-    {"logprobs", "top_logprobs"},
-    {"maxLength", "seed"},
-    {"response_format"},
-    {"reasoning_effort"},
-    {"max_tokens"},
-    {"temperature"},
-    {"max_completion_tokens"},
-)
 SYNONYMS = {"response_format": "response_format|json_schema", "logprobs": "logprobs|log probabilities"}
-PARTS = {"top_logprobs": "logprobs", "maxLength": "response_format"}
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One request's options, and what was believed when it left. Other calls may have learnt more since."""
-
-    options: dict[str, Any]
-    sent: frozenset[str]
-    guesses: tuple[frozenset[str], ...]
-    headroom: int
+PARTS = {"top_logprobs": "logprobs", "maxLength": "response_format"}  # Each can go without its whole.
 
 
 class Dialect:
@@ -41,14 +20,10 @@ class Dialect:
         self.effort = role.reasoning_effort or usual
         self.headroom = 0 if self.effort in (None, "none") else 1024  # Thinking counts towards the cap.
         self.rejected: set[str] = set()
-        self.accepted: set[str] = set()
-        self.guesses: tuple[frozenset[str], ...] = ()
 
-    def trial(self, ask: Ask) -> Trial:
-        without = self.rejected.union(*self.guesses)
-        uncapped = _without_lengths(ask.schema)
-        schema = uncapped if "maxLength" in without else ask.schema
-        cap = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
+    def options(self, ask: Ask) -> dict[str, Any]:
+        schema = _without_lengths(ask.schema) if "maxLength" in self.rejected else ask.schema
+        cap = "max_completion_tokens" if "max_tokens" in self.rejected else "max_tokens"
         wanted = {
             cap: ask.max_tokens + self.headroom,
             "temperature": ask.temperature,
@@ -59,40 +34,25 @@ class Dialect:
                 "json_schema": {"name": ask.name, "schema": schema, "strict": True},
             },
         }
-        if ask.logprobs and "logprobs" not in without:
+        if ask.logprobs and "logprobs" not in self.rejected:
             wanted |= {"logprobs": True, "top_logprobs": 1}  # OVH allows no more.
-        options = {name: value for name, value in wanted.items() if value is not None and name not in without}
-        lengths = {"maxLength"} if "response_format" in options and schema != uncapped else set()
-        return Trial(options, frozenset(options.keys() | lengths), self.guesses, self.headroom)
+        return {
+            name: value for name, value in wanted.items() if value is not None and name not in self.rejected
+        }
 
-    def worked(self, trial: Trial) -> None:
-        self.accepted |= trial.sent
-        if trial.guesses and trial.guesses == self.guesses:
-            # The last guess did it. The earlier ones may be innocent, so the next call sends them again.
-            self.rejected |= trial.guesses[-1]
-            self.guesses = ()
-
-    def adapt(self, trial: Trial, complaint: str, *, may_guess: bool) -> bool:
-        """Learn from a rejection. True if the next request will differ."""
+    def drop_named(self, options: dict[str, Any], complaint: str) -> set[str]:
+        """The fields of `options` that the error names. Later requests leave them out."""
         # Some errors quote the whole request, which names every field.
         complaint = re.split(r"""["'](?:messages|input|request)\\?["']:""", complaint, maxsplit=1)[0]
-        named = {
-            name for name in trial.sent if re.search(rf"\b({SYNONYMS.get(name, name)})\b", complaint, re.I)
-        }
-        self.rejected |= named - {PARTS[name] for name in named & PARTS.keys()}
-        if trial.sent & self.rejected.union(*self.guesses):
-            return True
-        if not may_guess:
-            return False
-        for guess in GUESSES:
-            if suspects := (trial.sent & guess) - self.accepted:
-                self.guesses += (suspects,)
-                return True
-        self.guesses = ()  # The fault lies elsewhere.
-        return False
+        sent = [*options, "maxLength"] if options != _without_lengths(options) else [*options]
+        named = {name for name in sent if re.search(rf"\b({SYNONYMS.get(name, name)})\b", complaint, re.I)}
+        named -= {PARTS[name] for name in named & PARTS.keys()}
+        self.rejected |= named
+        return named
 
-    def ran_out_thinking(self, trial: Trial) -> None:
-        self.headroom = max(self.headroom, min(max(trial.headroom * 4, 2048), MAX_HEADROOM))
+    def ran_out_thinking(self, headroom: int) -> None:
+        """`headroom` is what that request had. Other calls may have raised it since."""
+        self.headroom = max(self.headroom, min(max(headroom * 4, 2048), MAX_HEADROOM))
 
 
 def _without_lengths(schema: Any) -> Any:

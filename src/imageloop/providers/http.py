@@ -5,9 +5,9 @@ import math
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import httpx
@@ -29,10 +29,19 @@ def tls() -> ssl.SSLContext:
 class Http:
     """A role's connection. It follows no redirect, and sends the key to the role's own host alone."""
 
-    def __init__(self, role: Role, *, basic_auth: bool = False) -> None:
-        self.role = role
+    def __init__(self, role: Role, *, basic_auth: bool = False, max_bytes: int = MAX_REPLY_BYTES) -> None:
+        self.role, self.max_bytes = role, max_bytes
         self.authorization = f"Basic {basic(role.key)}" if basic_auth else f"Bearer {role.key}"
-        self._client: httpx.AsyncClient | None = None
+
+    @cached_property
+    def client(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            verify=tls(),
+            trust_env=may_use_proxy(self.role.url),
+            timeout=httpx.Timeout(None, connect=5),
+            limits=httpx.Limits(max_connections=None),
+            event_hooks={"response": [self._limit_size]},
+        )
 
     def headers(self, url: str) -> dict[str, str]:
         ours = self.role.key and origin(url) == origin(self.role.url)
@@ -40,27 +49,14 @@ class Http:
 
     async def send(self, method: str, url: str, *, accept: str = "*/*", **options: Any) -> bytes:
         """The body of a successful reply; anything else is a `ProviderError`."""
-        self._client = self._client or httpx.AsyncClient(
-            verify=tls(),
-            trust_env=may_use_proxy(self.role.url),
-            timeout=httpx.Timeout(None, connect=5),
-            limits=httpx.Limits(max_connections=None),
-        )
         headers = self.headers(url) | {"Accept": accept}
-        body = bytearray()
         try:
-            async with self._client.stream(method, url, headers=headers, **options) as response:
-                async for chunk in response.aiter_bytes():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise Flaky(f"{self.role.label} sent more than {MAX_REPLY_BYTES // 2**20} MB")
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise unreachable(self.role, error) from None
+            response = await self.client.request(method, url, headers=headers, **options)
         except httpx.HTTPError as error:
-            raise Flaky(f"{self.role.label} dropped the connection ({type(error).__name__})") from None
+            raise connection_failure(self.role, error) from None
         if not response.is_success:
-            raise failure(self.role, response.status_code, response.headers, bytes(body))
-        return bytes(body)
+            raise failure(self.role, response.status_code, response.headers, response.content)
+        return response.content
 
     async def json(self, method: str, url: str, **options: Any) -> Any:
         body = await self.send(method, url, accept="application/json", **options)
@@ -70,8 +66,24 @@ class Http:
             raise Flaky(f"{self.role.label} sent no JSON: {error_text(self.role, body)}") from None
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.aclose()
+        if "client" in vars(self):
+            await self.client.aclose()
+
+    async def _limit_size(self, response: httpx.Response) -> None:
+        """httpx has no limit of its own. This one counts unpacked bytes, whoever reads the reply."""
+        chunks = response.aiter_bytes()
+
+        async def limited() -> AsyncIterator[bytes]:
+            size = 0
+            async for chunk in chunks:
+                yield chunk
+                if (size := size + len(chunk)) > self.max_bytes:
+                    await response.aclose()
+                    if response.is_success:
+                        raise Flaky(f"{self.role.label} sent more than {self.max_bytes // 2**20} MB")
+                    return  # An error's status and first words are enough.
+
+        response.aiter_bytes = limited  # type: ignore[method-assign, assignment]
 
 
 def basic(key: str) -> str:
@@ -87,7 +99,9 @@ def redact(role: Role, text: str) -> str:
     return text
 
 
-def unreachable(role: Role, cause: BaseException) -> Down:
+def connection_failure(role: Role, cause: BaseException) -> Down | Flaky:
+    if not isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+        return Flaky(f"{role.label} dropped the connection ({type(cause).__name__})")
     reason = one_line(redact(role, str(cause)), 80) or "no answer"
     return Down(f"{role.label} can't be reached ({reason}); check {role.variable('URL')}")
 
@@ -97,7 +111,9 @@ def failure(role: Role, status: int, headers: Mapping[str, str], body: bytes) ->
     hints = body[:20_000].decode(errors="replace").lower()
     if status == 429 and "insufficient_quota" not in hints:
         return Busy(message, _retry_after(headers))
-    if status == 408 or status >= 500:
+    if status in (502, 503, 504):
+        return Down(message, billed=status == 504)  # Behind a gateway that gave up, the work may go on.
+    if status == 408 or (status >= 500 and status != 501):
         return Flaky(message)
     if status in (400, 403, 422) and any(word in hints for word in POLICY_WORDS):
         return Refused(message)

@@ -4,22 +4,22 @@ import asyncio
 import json
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from imageloop.domain.text import one_line
 from imageloop.pictures import to_jpeg
 from imageloop.providers.base import Ask, Chat, Reply, Token
-from imageloop.providers.chat_dialect import Dialect, Trial
+from imageloop.providers.chat_dialect import Dialect
+from imageloop.providers.common import quoted
 from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
-from imageloop.providers.http import error_text, failure, redact, tls, unreachable
+from imageloop.providers.http import Http, connection_failure, error_text, failure, redact
+from imageloop.providers.model_list import list_models
 from imageloop.providers.thinking import shows_thinking
-from imageloop.roles import Role, may_use_proxy
+from imageloop.roles import Role
 
 if TYPE_CHECKING:
-    import httpx2
-    from openai import AsyncOpenAI
+    from openai import APIStatusError, AsyncOpenAI
 
 MAX_REPLY_BYTES = 8 * 2**20
 
@@ -30,15 +30,11 @@ _NO_SUCH_MODEL = re.compile(
 )
 
 
-class _Failed(Exception):
-    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        self.status, self.headers, self.body = status, headers, body
-
-
 class OpenAIChat(Chat):
     def __init__(self, role: Role) -> None:
         super().__init__(role)
         self.dialect = Dialect(role)
+        self.http = Http(role, max_bytes=MAX_REPLY_BYTES)
         self._client: AsyncOpenAI | None = None
         self._loading = asyncio.Lock()
 
@@ -46,119 +42,69 @@ class OpenAIChat(Chat):
         await self._connected()
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.close()
+        await self.http.close()
 
     async def complete(self, ask: Ask) -> Reply:
+        client = await self._connected()
+        import openai
+
         content: Any = ask.text
         if ask.picture:
             url = (
                 "data:image/jpeg;base64," + b64encode(await asyncio.to_thread(to_jpeg, ask.picture)).decode()
             )
             content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": ask.text}]
-        trial = self.dialect.trial(ask)
-        request = {"model": self.role.model, "messages": [{"role": "user", "content": content}]}
+        options, headroom = self.dialect.options(ask), self.dialect.headroom
         try:
-            body = await self._send("chat/completions", request | trial.options)
-        except _Failed as failed:
-            raise await self._explain(failed, trial) from None
+            # Raw, because servers depart from the SDK's types in many small ways.
+            response = await client.chat.completions.with_raw_response.create(
+                model=self.role.model,
+                messages=[{"role": "user", "content": content}],
+                extra_headers={"Authorization": self.http.authorization if self.role.key else openai.omit},
+                **options,
+            )
+        except openai.APIStatusError as error:
+            raise await self._explain(error, options) from None
+        except openai.APIConnectionError as error:
+            raise connection_failure(self.role, error.__cause__ or error) from None
         try:
-            reply, thought = _read_completion(self.role, json.loads(body))
+            reply, thought = _read_completion(self.role, json.loads(response.content))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise Flaky(f"{self.role.label} sent no chat completion: {error_text(self.role, body)}") from None
-        self.dialect.worked(trial)
+            said = error_text(self.role, response.content)
+            raise Flaky(f"{self.role.label} sent no chat completion: {said}") from None
         if reply.cut_off and thought:
-            self.dialect.ran_out_thinking(trial)
+            self.dialect.ran_out_thinking(headroom)
         return reply
 
     async def diagnose(self) -> str:
         role = self.role
-        try:
-            offered = await self._models()
-        except _Failed as failed:
-            if failed.status not in (405, 501):
-                raise failure(role, failed.status, failed.headers, failed.body) from None
-            offered = {}
-        if not offered:
+        if not (offered := await list_models(self.http)):
             return f"answers, but lists no models, so {role.model} is unchecked"
         names = {name.lower().removesuffix(":latest") for name in offered}
+        owners = [model.get("owned_by") for model in offered.values()]
         # llama.cpp serves its one model under any name.
-        if role.model.lower().removesuffix(":latest") in names or list(offered.values()) == ["llamacpp"]:
+        if role.model.lower().removesuffix(":latest") in names or owners == ["llamacpp"]:
             return f"offers {role.model}"
         raise Rejected(f"{role.label} has no model {role.model!r}; {self._choose_from(offered)}")
 
-    async def _explain(self, failed: _Failed, trial: Trial) -> ProviderError:
-        role, status = self.role, failed.status
-        error = failure(role, status, failed.headers, failed.body)
-        complaint = failed.body[:20_000].decode(errors="replace")
+    async def _explain(self, failed: "APIStatusError", options: dict[str, Any]) -> ProviderError:
+        role, status, body = self.role, failed.status_code, failed.response.content
+        error = failure(role, status, failed.response.headers, body)
+        complaint = body[:20_000].decode(errors="replace")
         if status in (404, 410) or (status in (400, 422) and _NO_SUCH_MODEL.search(complaint)):
-            with suppress(_Failed, ProviderError, TimeoutError):
+            with suppress(ProviderError, TimeoutError):
                 async with asyncio.timeout(min(5, role.timeout / 2)):
-                    offered = await self._models()
+                    offered = await list_models(self.http)
                 if offered and role.model not in offered:
-                    said = f"{role.label} answered {status}: {error_text(role, failed.body)}"
+                    said = f"{role.label} answered {status}: {error_text(role, body)}"
                     return Rejected(f"{said}; {self._choose_from(offered)}", status)
-            if status in (404, 410):
-                return error
-        adaptable = status in (400, 422, 500, 501) and not isinstance(error, Refused)
-        if adaptable and self.dialect.adapt(trial, complaint, may_guess=status < 500):
-            # As a new call, the next try waits for its own turn under the rate limit.
-            return Adjusted(f"{role.label} rejected an optional field")
+        adjustable = status in (400, 422, 500, 501) and not isinstance(error, Refused)
+        if adjustable and (dropped := self.dialect.drop_named(options, complaint)):
+            return Adjusted(f"{role.label} does not take {' or '.join(sorted(dropped))}")
         return error
 
-    def _choose_from(self, offered: Mapping[str, str]) -> str:
-        names = one_line(redact(self.role, ", ".join(offered)), 500)
-        return f"set {self.role.variable('MODEL')} to one of: {names}"
-
-    async def _models(self) -> dict[str, str]:
-        """The models on offer, each with its owner."""
-        body = await self._send("models")
-        try:
-            listed = json.loads(body)
-            models = listed if isinstance(listed, list) else listed["data"] or []
-            return {str(model["id"]): str(model.get("owned_by")) for model in models}
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise Flaky(
-                f"{self.role.label} sent no list of models: {error_text(self.role, body)}; "
-                f"check {self.role.variable('URL')}"
-            ) from None
-
-    async def _send(self, path: str, body: dict[str, Any] | None = None) -> bytes:
-        client = await self._connected()
-        import httpx2
-        import openai
-
-        key = self.role.key
-        options: Any = {"headers": {"Authorization": f"Bearer {key}" if key else openai.omit}}
-        # Streamed, so that the size can be bounded; untyped, because the SDK's models are slow to build.
-        how: dict[str, Any] = {"cast_to": httpx2.Response, "options": options, "stream": True}
-        try:
-            response = await (client.post(path, body=body, **how) if body else client.get(path, **how))
-            return await self._read(response)
-        except (openai.APIConnectionError, httpx2.HTTPError) as error:
-            cause = error.__cause__ or error if isinstance(error, openai.APIConnectionError) else error
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                raise unreachable(self.role, cause) from None
-            raise Flaky(f"{self.role.label} dropped the connection ({type(cause).__name__})") from None
-
-    async def _read(self, response: "httpx2.Response") -> bytes:
-        body = bytearray()
-        try:
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    if response.is_success:
-                        raise Flaky(f"{self.role.label} sent more than {MAX_REPLY_BYTES // 2**20} MB")
-                    break
-        finally:
-            await response.aclose()
-        return bytes(body)
-
-    async def _intercept_failure(self, response: "httpx2.Response") -> None:
-        """The SDK would read an error's body whole, however large."""
-        if not response.is_success:
-            raise _Failed(response.status_code, response.headers, await self._read(response))
+    def _choose_from(self, offered: Iterable[str]) -> str:
+        return f"set {self.role.variable('MODEL')} to one of: {quoted(self.role, ', '.join(offered), 500)}"
 
     async def _connected(self) -> "AsyncOpenAI":
         async with self._loading:
@@ -167,7 +113,6 @@ class OpenAIChat(Chat):
 
     def _new_client(self) -> "AsyncOpenAI":
         """Blocks: importing the SDK takes most of a second."""
-        import httpx2
         import openai
 
         class Client(openai.AsyncOpenAI):
@@ -177,19 +122,11 @@ class OpenAIChat(Chat):
                 json_type = "application/json"
                 return {"Accept": json_type, "Content-Type": json_type, "User-Agent": self.user_agent}
 
-        return Client(
-            base_url=self.role.url,
-            api_key="unused",  # Each request says for itself whether it has a key.
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=5),
-            http_client=httpx2.AsyncClient(
-                verify=tls(),
-                trust_env=may_use_proxy(self.role.url),
-                follow_redirects=False,
-                limits=httpx2.Limits(max_connections=None),
-                event_hooks={"response": [self._intercept_failure]},
-            ),
-        )
+        http_client: Any = self.http.client  # The SDK takes httpx's client, though its types don't say so.
+        # Each request says for itself whether it has a key.
+        client = Client(base_url=self.role.url, api_key="unused", max_retries=0, http_client=http_client)
+        _ = client.chat.completions  # Imported on first use, which would stall the event loop.
+        return client
 
 
 def _read_completion(role: Role, completion: Any) -> tuple[Reply, bool]:

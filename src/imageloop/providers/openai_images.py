@@ -12,6 +12,7 @@ from imageloop.providers.base import Generator, Order
 from imageloop.providers.common import from_base64, given, not_on_offer, reading
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
 from imageloop.providers.http import Http
+from imageloop.providers.model_list import list_models
 from imageloop.providers.prompt_syntax import for_images_api
 from imageloop.roles import Role
 
@@ -49,10 +50,12 @@ class OpenAIImages(Generator):
 
     async def diagnose(self) -> str:
         try:
-            models = await self._models()
+            models = await list_models(self.http)
         except Rejected as error:
-            if error.status not in (404, 405):
+            if error.status != 404:
                 raise
+            models = {}
+        if not models:
             return (
                 f"answers, but lists no models, so the URL and model are unchecked ({self.dialect} dialect)"
             )
@@ -104,18 +107,13 @@ class OpenAIImages(Generator):
 
     async def _unknown_model(self) -> Rejected | None:
         with suppress(ProviderError):
-            models = await self._models()
+            models = await list_models(self.http)
             if models and self.role.model not in models:
                 return self._not_among(models)
         return None
 
-    async def _models(self) -> dict[str, bool]:
-        """Each model's name, and whether it seems to draw."""
-        reply = await self.http.json("GET", f"{self.role.url}/models", timeout=15)
-        with reading(self.role, "list of models"):
-            models = reply if isinstance(reply, list) else reply["data"]  # Together sends a bare list.
-            return {str(m["id"]): bool(DRAWS.search(f"{m['id']} {m.get('type')}")) for m in models}
-
-    def _not_among(self, models: dict[str, bool]) -> Rejected:
-        drawing_first = sorted(models, key=lambda name: (not models[name], name))
+    def _not_among(self, models: dict[str, dict[str, Any]]) -> Rejected:
+        drawing_first = sorted(
+            models, key=lambda name: (not DRAWS.search(f"{name} {models[name].get('type')}"), name)
+        )
         return not_on_offer(self.role, "MODEL", self.role.model, drawing_first)

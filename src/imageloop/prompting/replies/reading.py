@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from imageloop.domain.text import one_line
-from imageloop.prompting.replies import loose_json
+from imageloop.prompting.replies import json_objects
+from imageloop.prompting.replies.json_objects import Pairs
 from imageloop.prompting.replies.labels import labelled
-from imageloop.prompting.replies.loose_json import Pairs
 from imageloop.providers.base import Reply
 from imageloop.providers.thinking import without_thinking
 
 MAX_ANSWER = 50_000  # Characters. Only plain, valid JSON is read past this.
 MAX_WITH_THINKING = 250_000
 MAX_FIELD = 4000
+MAX_DEPTH = 12
 
 _PLACEHOLDER = re.compile(r"(?:(?:<[^<>]*+>|\[[^\[\]]*+\]|\{\{?[^{}]*+\}\}?)[, ]*+)++|[.…]++|string")
 _WRAPPERS = re.compile(
@@ -89,8 +90,8 @@ def _split(reply: Reply) -> tuple[list[Pairs], str]:
         if isinstance(whole, str):  # Encoded twice
             reply = Reply(whole, cut_off=reply.cut_off)
     try:
-        return loose_json.split(answer_text(reply))
-    except loose_json.Broken:
+        return json_objects.split(answer_text(reply))
+    except (ValueError, RecursionError):
         raise Unreadable("it was cut off" if reply.cut_off else "its JSON was broken") from None
 
 
@@ -99,7 +100,7 @@ def _unwrapped(pairs: Pairs, depth: int = 0) -> Iterator[tuple[str, Any]]:
         key = _snake(name)
         if _is_template(value):
             continue
-        if isinstance(value, Pairs) and depth < loose_json.MAX_DEPTH:
+        if isinstance(value, Pairs) and depth < MAX_DEPTH:
             namesake = any(_snake(inner) == key for inner, _ in value)
             if namesake or len(pairs) == 1 or _WRAPPERS.fullmatch(key):
                 yield from _unwrapped(value, depth + 1)
@@ -126,7 +127,7 @@ def _merged(pairs: Iterable[tuple[str, Any]], depth: int) -> dict[str, Any]:
 
 
 def _cleaned(value: Any, depth: int) -> Any:
-    if depth > loose_json.MAX_DEPTH:
+    if depth > MAX_DEPTH:
         raise Unreadable("its JSON was nested too deeply")
     if isinstance(value, Pairs):
         return _merged(((_snake(key), inner) for key, inner in value), depth)

@@ -14,7 +14,7 @@ from imageloop.providers.base import Generator, Order
 from imageloop.providers.comfyui.graph import Graph, Nodes
 from imageloop.providers.comfyui.server import JobFailed, Server
 from imageloop.providers.common import OptionalNotes, meanwhile, not_on_offer, quoted
-from imageloop.providers.errors import Flaky, ProviderError, Refused, Rejected
+from imageloop.providers.errors import Busy, Down, ProviderError, Refused, Rejected
 from imageloop.providers.progress import progress
 from imageloop.roles import Role
 
@@ -45,18 +45,19 @@ class ComfyUI(Generator):
             return self.graph.ignores
         return frozenset()
 
+    async def has_job(self, order: Order) -> bool:
+        return await _read_note(order) is not None
+
     async def draw(self, order: Order) -> bytes:
         note = await _read_note(order)
-        if note and note.url != self.role.url:
-            with suppress(ProviderError):  # That server is gone, or wants a key that we don't have.
-                async with self._server_at(note.url) as other:
-                    if picture := await _earlier_picture(other, order, note):
-                        return picture
-        if picture := await _earlier_picture(self.server, order, note):
-            return picture
-        ended = asyncio.Event()
-        with meanwhile(self.server.listen(order.job_id, ended)):
-            return await _follow(self.server, order, await self._submit(order), ended)
+        try:
+            picture = await (self._join(order, note) if note else self._start(order))
+        except JobFailed:
+            await _delete_note(order)
+            raise
+        if not await _is_usable(picture):  # The caller will turn it down, and need a new job.
+            await _delete_note(order)
+        return picture
 
     async def abandon(self, order: Order) -> None:
         note = await _read_note(order)
@@ -87,6 +88,24 @@ class ComfyUI(Generator):
         finally:
             await other.http.close()
 
+    async def _join(self, order: Order, note: Note) -> bytes:
+        """Never submits: a new job is a new try, which the caller counts."""
+        if note.url != self.role.url:
+            with suppress(ProviderError):  # That server is gone, or wants a key that we don't have.
+                async with self._server_at(note.url) as other:
+                    return await _follow(other, order, note.prompt_id)
+        return await _follow(self.server, order, note.prompt_id)
+
+    async def _start(self, order: Order) -> bytes:
+        # An earlier try may have left a job and no note, if the store was down.
+        if queued := await self.server.queued(order.job_id):
+            return await _follow(self.server, order, queued[0].prompt_id)
+        if outcome := await self.server.outcome(order.job_id):
+            with suppress(JobFailed):
+                if await _is_usable(picture := await self.server.picture(order.job_id, outcome)):
+                    return picture
+        return await _follow(self.server, order, await self._submit(order))
+
     async def _submit(self, order: Order) -> str:
         nodes = self.graph.filled(order, await self._checkpoint())
         await _write_note(order, Note(url=self.role.url, prompt_id=order.job_id))
@@ -98,7 +117,12 @@ class ComfyUI(Generator):
             with suppress(TimeoutError, ProviderError):
                 await asyncio.wait_for(submission, 5)
             raise
+        except (Busy, Down) as error:
+            if not (isinstance(error, Down) and error.billed):
+                await _delete_note(order)
+            raise
         except (Rejected, Refused) as error:  # ComfyUI has no policy: "nsfw" is in a file's name.
+            await _delete_note(order)
             if isinstance(error, Rejected) and error.status != 400:
                 raise
             with suppress(ProviderError):
@@ -146,38 +170,34 @@ def _fitness(checkpoint: str) -> tuple[bool, ...]:
     return "refiner" not in name, "xl" in name, not special, "base" in name
 
 
-async def _earlier_picture(server: Server, order: Order, note: Note | None) -> bytes | None:
-    """What an earlier try's job yields. None if there is no such job, or if it has already gone wrong."""
-    if queued := await server.queued(order.job_id):
-        ended = asyncio.Event()
-        with meanwhile(server.listen(order.job_id, ended)):
-            return await _follow(server, order, queued[0].prompt_id, ended)
-
-    outcome = await server.outcome(note.prompt_id if note else order.job_id)
-    if note and not outcome:
+async def _follow(server: Server, order: Order, prompt_id: str) -> bytes:
+    """The job's picture, once it ends. Raises `JobFailed` if there will be none."""
+    ended = asyncio.Event()
+    with meanwhile(server.listen(order.job_id, ended)):
+        while queued := await server.queued(order.job_id):
+            prompt_id = queued[0].prompt_id
+            if not queued[0].running:
+                progress().queued("waiting in ComfyUI's queue")
+            elif progress().fraction is None:
+                progress().note = ""
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await ended.wait()
+            ended.clear()
+    if not (outcome := await server.outcome(prompt_id)):
         with suppress(Rejected):  # A proxy may hide other people's jobs.
             outcome = await server.recent_outcome(order.job_id)
-    if outcome:
-        with suppress(JobFailed, BadInput):
-            picture = await server.picture(order.job_id, outcome)
-            _, blank = await asyncio.to_thread(pictures.inspect, picture)
-            return None if blank else picture
-    return None
-
-
-async def _follow(server: Server, order: Order, prompt_id: str, ended: asyncio.Event) -> bytes:
-    while queued := await server.queued(order.job_id):
-        if not queued[0].running:
-            progress().queued("waiting in ComfyUI's queue")
-        elif progress().fraction is None:
-            progress().note = ""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(POLL_SECONDS):
-                await ended.wait()
-        ended.clear()
-    if not (outcome := await server.outcome(prompt_id)):
-        raise Flaky(f"{server.role.label} forgot the job: it was restarted, or its queue was cleared")
+    if not outcome:
+        raise JobFailed(f"{server.role.label} forgot the job: it was restarted, or its queue was cleared")
     return await server.picture(order.job_id, outcome)
+
+
+async def _is_usable(picture: bytes) -> bool:
+    try:
+        _, blank = await asyncio.to_thread(pictures.inspect, picture)
+    except BadInput:
+        return False
+    return not blank
 
 
 async def _read_note(order: Order) -> Note | None:
@@ -185,6 +205,10 @@ async def _read_note(order: Order) -> Note | None:
     with suppress(ValidationError):
         return Note.model_validate_json(stored or "")
     return None
+
+
+async def _delete_note(order: Order) -> None:
+    await asyncio.to_thread(OptionalNotes(order.notes).delete, NOTE)
 
 
 async def _write_note(order: Order, note: Note) -> None:

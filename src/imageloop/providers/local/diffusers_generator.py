@@ -2,22 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from imageloop.providers.base import Generator, Order
-from imageloop.providers.common import quoted
-from imageloop.providers.errors import Rejected
 from imageloop.providers.local.latent_notes import LatentNotes
-from imageloop.providers.local.loading import ONE_AT_A_TIME
+from imageloop.providers.local.loading import Loader, in_background
 from imageloop.providers.progress import progress
 from imageloop.roles import Role
 
 if TYPE_CHECKING:
     from imageloop.providers.local.sdxl_pipeline import Sdxl
-
-T = TypeVar("T")
 
 
 class Stopped(Exception):
@@ -27,12 +22,15 @@ class Stopped(Exception):
 class DiffusersSdxl(Generator):
     def __init__(self, role: Role) -> None:
         super().__init__(role)
-        self._loading: Future[Sdxl] | None = None
+        self._loader: Loader[Sdxl] = Loader()
         self._thread = ThreadPoolExecutor(1, "sdxl")  # A pipeline draws one picture at a time.
         self._drawing: dict[str, Future[bytes]] = {}
 
     async def load(self) -> None:
         await self._model()
+
+    async def has_job(self, order: Order) -> bool:
+        return await asyncio.to_thread(LatentNotes(order.notes).read) is not None
 
     async def draw(self, order: Order) -> bytes:
         model, status, stop = await self._model(), progress(), threading.Event()
@@ -63,7 +61,7 @@ class DiffusersSdxl(Generator):
         await asyncio.to_thread(LatentNotes(order.notes).clear)
 
     async def diagnose(self) -> str:
-        return await asyncio.wrap_future(_in_background(lambda: _pipeline_class().describe(self.role)))
+        return await in_background(self.role, lambda: _pipeline_class().describe(self.role))
 
     async def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
@@ -73,44 +71,16 @@ class DiffusersSdxl(Generator):
             del self._drawing[order.job_id]
 
     async def _model(self) -> "Sdxl":
-        if self._loading is None or (self._loading.done() and self._loading.exception()):
-            self._loading = _in_background(lambda: _pipeline_class()(self.role))
-        loading = self._loading
-        if not loading.done():
-            progress().note = f"loading {quoted(self.role, self.role.model, 80)} (the first time, a download)"
-            await asyncio.wrap_future(loading)
-            progress().note = ""
-        return loading.result()
+        return await self._loader.get(self.role, lambda: _pipeline_class()(self.role))
 
 
 def _pipeline_class() -> "type[Sdxl]":
-    try:
-        import diffusers
-        import transformers
+    import diffusers
+    import transformers
 
-        for library in (diffusers, transformers):  # Their notices would break into the run's progress.
-            library.utils.logging.set_verbosity_error()
-            library.utils.logging.disable_progress_bar()
-        from imageloop.providers.local.sdxl_pipeline import Sdxl
-    except ImportError as error:
-        raise Rejected(
-            f"kind diffusers needs the `local` extra ({error.name or 'a library'} can't be imported): "
-            'in the imageloop folder, run pip install ".[local]"'
-        ) from None
+    for library in (diffusers, transformers):  # Their notices would break into the run's progress.
+        library.utils.logging.set_verbosity_error()
+        library.utils.logging.disable_progress_bar()
+    from imageloop.providers.local.sdxl_pipeline import Sdxl
+
     return Sdxl
-
-
-def _in_background(load: Callable[[], T]) -> Future[T]:
-    """No cancelled caller can cancel this, and a download that nobody awaits doesn't hold up an exit."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            with ONE_AT_A_TIME:
-                future.set_result(load())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="sdxl-load", daemon=True).start()
-    return future

@@ -1,7 +1,59 @@
-"""In-process models load one at a time."""
+"""Loading an in-process model: once, in the background, and one at a time."""
 
+import asyncio
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
 
-# transformers imports its parts lazily, and its loaders change torch's defaults for the whole process
-# while they run. Hold this in the loading thread, around both the imports and the loading.
-ONE_AT_A_TIME = threading.Lock()
+from imageloop.providers.common import quoted
+from imageloop.providers.errors import Rejected
+from imageloop.providers.progress import progress
+from imageloop.roles import Role
+
+T = TypeVar("T")
+
+# transformers imports its parts lazily, and its loaders change torch's defaults for the whole process.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class Loader(Generic[T]):
+    """Callers share one load, which none of them can cancel. A failed load is tried again by the next."""
+
+    def __init__(self) -> None:
+        self._loading: Future[T] | None = None
+        self._lock = threading.Lock()
+
+    async def get(self, role: Role, load: Callable[[], T]) -> T:
+        with self._lock:
+            if self._loading is None or (self._loading.done() and self._loading.exception()):
+                self._loading = _start(role, load)
+            loading = self._loading
+        if not loading.done():
+            progress().note = f"loading {quoted(role, role.model, 80)} (a download, the first time)"
+            await asyncio.wrap_future(loading)
+            progress().note = ""
+        return loading.result()
+
+
+async def in_background(role: Role, work: Callable[[], T]) -> T:
+    """For other work that imports the libraries, such as reading a model's configuration."""
+    return await asyncio.wrap_future(_start(role, work))
+
+
+def _start(role: Role, load: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            with _ONE_AT_A_TIME:
+                future.set_result(load())
+        except ModuleNotFoundError as error:
+            advice = "install imageloop with its extra `local` (pip install '.[local]')"
+            future.set_exception(Rejected(f"{role.label} needs {error.name}: {advice}"))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="model-load", daemon=True).start()  # Ctrl-C waits for no download.
+    return future

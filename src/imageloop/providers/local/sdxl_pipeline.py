@@ -70,7 +70,10 @@ class Sdxl:
         """`on_step` may raise, which leaves the last checkpoint for another try."""
         notes, stamp = LatentNotes(order.notes), self._stamp(order)
         generator = torch.Generator().manual_seed(order.seed)  # On the CPU: the same noise on any device.
-        if checkpoint := _read(notes.read(), stamp):
+        if (stored := notes.read()) is not None:
+            if not (checkpoint := _read(stored, stamp)):
+                notes.clear()  # Starting again is a new try, which the caller counts.
+                raise Flaky(f"{self.role.label} found a checkpoint that is damaged, or from other settings")
             generator.set_state(checkpoint["generator"])
             self.resumed.checkpoint = checkpoint
             pipeline, first = self.resumed, int(checkpoint["done"])
@@ -100,6 +103,7 @@ class Sdxl:
                 **start,
             ).images
         except RuntimeError as error:  # Mostly a GPU that is out of memory.
+            notes.clear()
             raise Flaky(f"{self.role.label} failed: {quoted(self.role, error)}") from None
         finally:
             notes.settle()
@@ -145,9 +149,9 @@ def _pack(tensors: Tensors) -> bytes:
     return bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
 
 
-def _read(data: bytes | None, stamp: Any) -> Tensors | None:
+def _read(data: bytes, stamp: Any) -> Tensors | None:
     with suppress(SafetensorError, KeyError):
-        checkpoint: Tensors = load(data or b"")
+        checkpoint: Tensors = load(data)
         if torch.equal(checkpoint["stamp"], stamp):
             return checkpoint
     return None

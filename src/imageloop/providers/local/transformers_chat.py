@@ -3,20 +3,18 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from statistics import fmean
-from threading import Event, Lock, Thread
+from threading import Event
 from typing import TYPE_CHECKING, TypeVar
 
 from PIL.Image import Image as Picture
 
 from imageloop.domain.text import one_line
-from imageloop.prompting import wording
 from imageloop.providers.base import Ask, ExactChat, Odds, Reply
 from imageloop.providers.errors import Rejected
-from imageloop.providers.local.loading import ONE_AT_A_TIME
-from imageloop.providers.progress import progress
+from imageloop.providers.local.loading import Loader, in_background
+from imageloop.roles import Role
 
 if TYPE_CHECKING:
     from imageloop.providers.local.chat_model import LocalModel
@@ -29,82 +27,62 @@ THRESHOLDS = {"smolvlm-256m-instruct": 0.25}
 
 
 class _Shared:
-    """One model for every role that names it: loaded once, and doing one call at a time."""
+    """One model for every role that names it, doing one call at a time."""
 
-    def __init__(self, name: str, device: str | None) -> None:
+    def __init__(self) -> None:
+        self.loader: Loader[LocalModel] = Loader()
         self.calls = ThreadPoolExecutor(1, thread_name_prefix="transformers")
-        self.loaded: Future[LocalModel] = Future()
-        self.loaded.set_running_or_notify_cancel()  # A caller that gives up can't cancel it for the others.
-        # A daemon, so that Ctrl-C doesn't wait for a download.
-        Thread(target=self._load, args=(name, device), daemon=True).start()
-
-    def _load(self, name: str, device: str | None) -> None:
-        try:
-            with ONE_AT_A_TIME:
-                from imageloop.providers.local.chat_model import LocalModel
-
-                self.loaded.set_result(LocalModel(name, device))
-        except Exception as error:
-            self.loaded.set_exception(error)
-
-    @property
-    def failed(self) -> bool:
-        return self.loaded.done() and self.loaded.exception() is not None
 
 
 _models: dict[tuple[str, str | None], _Shared] = {}
-_models_lock = Lock()
 
 
 class TransformersChat(ExactChat):
+    def __init__(self, role: Role) -> None:
+        super().__init__(role)
+        self._shared = _models.setdefault((role.model, role.device), _Shared())
+
     @property
     def threshold(self) -> float:
         return THRESHOLDS.get(self.role.model.rstrip("/").rpartition("/")[2].lower(), EVEN_ODDS)
 
     async def load(self) -> None:
-        await self._loaded()
+        await self._model()
 
     async def diagnose(self) -> str:
         def look() -> str:
-            from imageloop.providers.local import chat_model as local_model
+            from imageloop.providers.local import chat_model
 
-            self._check_sight(local_model.sees(local_model.configuration(self.role.model)))
-            device, dtype = local_model.hardware(self.role.device)
+            self._check_sight(chat_model.sees(chat_model.configuration(self.role.model)))
+            device, dtype = chat_model.hardware(self.role.device)
             return f"{self.role.model} on {device}, as {str(dtype).removeprefix('torch.')}"
 
         with self._explained("be loaded"):
-            return await asyncio.to_thread(look)
+            return await in_background(self.role, look)
 
     async def complete(self, ask: Ask) -> Reply:
         return await self._call(lambda model, stop: model.complete(ask, stop))
 
     async def odds(self, picture: Picture, questions: list[str]) -> Odds:
-        rephrased = [wording.rephrased(question) for question in questions]
-        asked = list(dict.fromkeys(text for phrasings, _ in rephrased for text in phrasings))
-        answers, tokens = await self._call(lambda model, stop: model.log_odds(picture, asked, stop))
-        log_odds = dict(zip(asked, answers, strict=True))
-        means = [sign * fmean(log_odds[text] for text in phrasings) for phrasings, sign in rephrased]
-        return Odds([(1 + math.tanh(mean / 2)) / 2 for mean in means], tokens)
+        answers, tokens = await self._call(lambda model, stop: model.log_odds(picture, questions, stop))
+        return Odds([(1 + math.tanh(log_odds / 2)) / 2 for log_odds in answers], tokens)
 
-    async def _loaded(self) -> _Shared:
-        key = self.role.model, self.role.device
-        with _models_lock:
-            if key not in _models or _models[key].failed:
-                _models[key] = _Shared(*key)
-            shared = _models[key]
+    async def _model(self) -> "LocalModel":
+        def load() -> "LocalModel":
+            from imageloop.providers.local.chat_model import LocalModel
+
+            return LocalModel(self.role.model, self.role.device)
+
         with self._explained("be loaded"):
-            if not shared.loaded.done():
-                progress().note = f"loading {self.role.model} (a download, the first time)"
-                await asyncio.wrap_future(shared.loaded)
-                progress().note = ""
-            self._check_sight(shared.loaded.result().sees)
-        return shared
+            model = await self._shared.loader.get(self.role, load)
+            self._check_sight(model.sees)
+        return model
 
     async def _call(self, work: Callable[["LocalModel", Event], T]) -> T:
-        shared, stop = await self._loaded(), Event()
+        model, stop = await self._model(), Event()
         try:
             with self._explained("answer"):
-                return await asyncio.wrap_future(shared.calls.submit(work, shared.loaded.result(), stop))
+                return await asyncio.wrap_future(self._shared.calls.submit(work, model, stop))
         finally:
             stop.set()  # Cancelling doesn't reach a thread.
 
@@ -118,12 +96,9 @@ class TransformersChat(ExactChat):
         role = self.role
         try:
             yield
+        except Rejected:
+            raise
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError):
-                raise Rejected(
-                    f"{role.label} needs {error.name}: install imageloop with its extra `local` "
-                    "(pip install '.[local]')"
-                ) from None
             raise Rejected(
                 f"{role.label} could not {action}: {one_line(str(error), 160)} "
                 f"(check {role.variable('MODEL')} and {role.variable('DEVICE')})"
