@@ -13,7 +13,7 @@ from pathlib import Path
 
 import click
 
-from imageloop.cli.shell import main
+from imageloop.cli.common import async_command
 from imageloop.domain.request import Brief
 from imageloop.prompting import wording
 from imageloop.prompting.checklist import write_checks
@@ -162,7 +162,7 @@ def _in_process(name: RoleName, model: str) -> Service[Chat]:
     show_default=True,
     help="Of those, the slow classic critic gets every Nth. 0 leaves it out.",
 )
-@main
+@async_command
 async def bench(folder: Path, model: str, refiner: str | None, every: int, classic_every: int) -> None:
     pictures, critic = labelled(folder)[::every], _in_process("critic", model)
     await critic.provider.load()

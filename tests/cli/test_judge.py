@@ -124,6 +124,23 @@ def test_a_table_finds_files_beside_it_first_and_has_checks_written_once_a_reque
     assert len(refiner.calls) == 2
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words", "flags"),
+    [("cp1252", "un café", []), ("cp1250", "żółta łódź", ["--encoding", "cp1250"])],
+)
+def test_a_table_in_a_code_page_is_read_and_a_guess_is_told(serve, tmp_path, encoding, words, flags):
+    serve()
+    (tmp_path / "t.csv").write_text(f"file,prompt\nred.png,{words}\n", encoding=encoding)
+    result = run("--table", "t.csv", "--json", *flags)
+    assert words in rows(result)[0]["checks"][0]["question"]
+    assert (f"read as {encoding}" in result.stderr) == (not flags)
+
+
+def test_a_critic_that_fails_once_is_asked_again(serve):
+    critic = serve(lambda call: likes_red(call) if len(critic.calls) > 1 else Answer({}, 500))
+    assert (run("red.png", "--prompt", "red").exit_code, len(critic.calls)) == (0, 2)
+
+
 def test_a_wrong_row_is_named_before_any_call(serve, tmp_path):
     critic = serve()
     (tmp_path / "t.csv").write_text("file,prompt\nred.png,red\nblue.png,\n")

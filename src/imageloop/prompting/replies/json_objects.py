@@ -45,7 +45,7 @@ def _load(text: str) -> Pairs:
         raise ValueError("too long to repair")
     # Unquoted, "1%" and "1 out of 10" would be repaired to a perfect 1.
     text = _BARE_VALUE.sub(lambda token: json.dumps(token["bare"]) if token["bare"] else token[0], text)
-    repaired = json_repair.repair_json(text, ensure_ascii=False)
+    repaired = json_repair.repair_json(text)
     found = json.loads(repaired, object_pairs_hook=Pairs)
     # Of two equal keys it keeps the last, and the other's colon goes missing.
     if not isinstance(found, Pairs) or repaired.count(":") < text.count(":"):

@@ -1,0 +1,89 @@
+"""A verdict for each of many picture files, a few at once, with no Temporal."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from imageloop.domain.events import Listed
+from imageloop.domain.request import Brief, Request
+from imageloop.domain.verdicts import Verdict, verdict
+from imageloop.errors import BadInput
+from imageloop.pictures import MAX_BYTES
+from imageloop.prompting.checklist import write_checks
+from imageloop.prompting.critic import critique
+from imageloop.providers.base import Chat
+from imageloop.providers.errors import Refused
+from imageloop.providers.service import Service
+
+AT_ONCE = 4  # For a critic with no limit of its own
+UNJUDGED = Verdict(score=None, accepted=False, feedback="", checks=[])
+
+
+@dataclass(frozen=True)
+class Case:
+    file: str  # As the user wrote it
+    path: Path
+    request: Request
+
+
+@dataclass(frozen=True)
+class Outcome:
+    file: str
+    verdict: Verdict = UNJUDGED
+    error: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return "not judged" if self.error else "accepted" if self.verdict.accepted else "not accepted"
+
+
+class Judge:
+    def __init__(self, critic: Service[Chat], refiner: Service[Chat] | None) -> None:
+        self.critic, self.refiner = critic, refiner
+        self.checks: dict[str, asyncio.Task[Listed]] = {}
+
+    async def each(self, cases: Iterable[Case]) -> AsyncGenerator[Outcome]:
+        """A few at once, and in order. A failure of the critic itself is raised."""
+        under_way: deque[asyncio.Task[Outcome]] = deque()
+        try:
+            for case in cases:
+                under_way.append(asyncio.create_task(self.one(case)))
+                if len(under_way) >= (self.critic.role.concurrency or AT_ONCE):
+                    yield await under_way.popleft()
+            while under_way:
+                yield await under_way.popleft()
+        finally:
+            for task in under_way:
+                task.cancel()
+            await asyncio.gather(*under_way, return_exceptions=True)
+
+    async def one(self, case: Case) -> Outcome:
+        request, listed = case.request, Listed(questions=[])
+        try:
+            picture = await asyncio.to_thread(_read, case.path)
+            if request.strategy == "classic":
+                judged = await critique(self.critic, picture, brief=request.brief)
+            else:
+                listed = await self._checks(request.brief)
+                judged = await critique(self.critic, picture, questions=listed.questions)
+        except (BadInput, Refused) as error:
+            return Outcome(case.file, error=str(error))
+        ruling = verdict(judged, listed.questions, request.threshold_for(1))
+        return Outcome(case.file, ruling, warnings=listed.warnings + judged.warnings)
+
+    def _checks(self, brief: Brief) -> asyncio.Task[Listed]:
+        key = brief.model_dump_json()
+        if key not in self.checks:
+            self.checks[key] = asyncio.create_task(write_checks(self.refiner, brief))
+        return self.checks[key]
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)  # Enough for the decoder to see that it is too large.
+    except (OSError, ValueError) as error:
+        raise BadInput(f"can't be read: {getattr(error, 'strerror', error)}") from None
