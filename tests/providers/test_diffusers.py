@@ -25,7 +25,7 @@ class Steps:
 
     def __init__(self, generator, hold_at=None):
         self.count, self.hold_at, self.go_on = 0, hold_at, threading.Event()
-        generator._loading.result().pipeline.unet.register_forward_pre_hook(self._pass)
+        generator._loader._loading.result().pipeline.unet.register_forward_pre_hook(self._pass)
 
     def _pass(self, *_):
         self.count += 1
