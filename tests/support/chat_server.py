@@ -21,6 +21,6 @@ async def serve():
             usual = {"name": "critic", "url": f"{wire.url}/v1", "model": "some-model", "attempts": 1}
             chat = OpenAIChat(Role(**usual | settings))
             stack.push_async_callback(chat.close)
-            return Service(chat, outage_seconds=0), wire
+            return Service(chat), wire
 
         yield start
