@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import signal
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from imageloop import standalone
 from imageloop.cli.common import INTERRUPTED, TERMINATED, SayLog, say
@@ -12,6 +13,7 @@ from imageloop.client import Client
 from imageloop.domain.phrases import counted
 from imageloop.domain.result import Status
 
+HANDLING_SECONDS = 10
 UNDELIVERED = "A webhook is not delivered yet. `imageloop serve` with the same settings will keep trying."
 
 
@@ -65,20 +67,19 @@ async def await_webhooks(client: Client, run_ids: Sequence[str]) -> None:
 
 async def status_once_handled(client: Client, run_id: str) -> Status:
     """The run's status once it has acted on a cancel or a review, or once it is plain that it can't yet."""
-    status = await client.status(run_id)
-    if status.state != "running":
+    if (status := await client.status(run_id)).state != "running":
         return status
-    temporal = await client.cluster()
-    if status.waiting_for_worker and not temporal.temporal.embedded:
-        return status
+    runs, brought_worker = await client.cluster(), False
     async with AsyncExitStack() as stack:
-        if status.waiting_for_worker:
-            queue = await temporal.queue_of(run_id)
-            await stack.enter_async_context(standalone.worker_without_models(client, queue))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(10):
-                while (await temporal.read(run_id)).unread:
-                    await asyncio.sleep(0.1)
-    if status.waiting_for_worker and (ended := await client.manifest(run_id)) and ended.request.callback_url:
+        deadline = time.monotonic() + HANDLING_SECONDS
+        while (await runs.read(run_id)).unread and time.monotonic() < deadline:
+            if not brought_worker and (await runs.vitals(run_id)).waiting_for_worker:
+                if not runs.temporal.embedded:
+                    break
+                queue, brought_worker = await runs.queue_of(run_id), True
+                await stack.enter_async_context(standalone.worker_without_models(client, queue))
+                deadline = time.monotonic() + HANDLING_SECONDS
+            await asyncio.sleep(0.1)
+    if brought_worker and (ended := await client.manifest(run_id)) and ended.request.callback_url:
         say(UNDELIVERED)
     return await client.status(run_id)

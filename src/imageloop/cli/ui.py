@@ -1,7 +1,6 @@
 """`imageloop ui`."""
 
 import asyncio
-import re
 from contextlib import AsyncExitStack, suppress
 
 import click
@@ -14,13 +13,12 @@ from imageloop.cli.own_worker import (
     on_sigterm,
 )
 from imageloop.client import Client
-from imageloop.client.deployment import Embedded
+from imageloop.client.deployment import OWN_QUEUE, Embedded
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.embedded import leases
 from imageloop.errors import Unavailable
 from imageloop.standalone import worker_without_models
 
-OWN_QUEUE = re.compile(rf"{TASK_QUEUE}-[0-9a-f]{{10}}")
 LOOK_SECONDS = 0.5
 
 

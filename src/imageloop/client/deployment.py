@@ -1,6 +1,7 @@
 """Cluster or embedded. A client chooses once, and all that differs between the two is here."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import (
     AbstractContextManager,
@@ -24,6 +25,8 @@ from imageloop.storage.runs import Archive, cluster_name
 
 if TYPE_CHECKING:
     from temporalio.client import Client
+
+OWN_QUEUE = re.compile(rf"{TASK_QUEUE}-[0-9a-f]{{10}}")  # As `Settings.own_queue` names them
 
 
 class Cluster:
@@ -52,7 +55,7 @@ class Cluster:
     def is_served(self, queue: str) -> bool:
         return True
 
-    def is_only_shown(self, queue: str) -> bool:
+    def surely_has_no_worker(self, queue: str) -> bool:
         return False
 
     def service_queues(self) -> list[str]:
@@ -104,10 +107,11 @@ class Embedded:
         """Whether `worker` or `serve` goes on with this queue's runs."""
         return queue in leases.holders(self.settings.home)["serves"]
 
-    def is_only_shown(self, queue: str) -> bool:
-        """Whether the queue's only worker is that of `ui`, which answers queries and draws nothing."""
+    def surely_has_no_worker(self, queue: str) -> bool:
+        """Leases tell at once, where Temporal lists a dead worker for minutes. That of `ui` draws nothing."""
         held = leases.holders(self.settings.home)
-        return queue in held["shows"] - held["serves"] - held["works"]
+        own = bool(OWN_QUEUE.fullmatch(queue)) or queue in held["shows"]
+        return own and queue not in held["serves"] | held["works"]
 
     def service_queues(self) -> list[str]:
         """`worker` and `serve` also finish what `run` left open with the same providers."""

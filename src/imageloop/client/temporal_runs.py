@@ -95,8 +95,8 @@ class TemporalRuns:
             description = await self.client.get_workflow_handle(run_id).describe()
             if description.status != WorkflowExecutionStatus.RUNNING:
                 return Vitals()
-            only_shown = await asyncio.to_thread(self.deployment.is_only_shown, description.task_queue)
-            if only_shown or await pending.waits_for_worker(self.client, description):
+            no_worker = await asyncio.to_thread(self.deployment.surely_has_no_worker, description.task_queue)
+            if no_worker or await pending.waits_for_worker(self.client, description):
                 return Vitals(waiting_for_worker=True)
         return Vitals(activities=pending.activities(description))
 
