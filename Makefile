@@ -18,6 +18,7 @@ lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # GENEVAL names an outcomes.jsonl of recorded verdicts; docs/speed.md has its format.
 bench: .venv/has-bench

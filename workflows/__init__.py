@@ -1,0 +1,1 @@
+"""The loop and its decisions. Deterministic: all I/O is in `activities`."""

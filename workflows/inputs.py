@@ -3,10 +3,14 @@
 from itertools import groupby
 
 from imageloop.domain.events import Drawn
-from imageloop.domain.messages import Attempt, Draw, Judge, ListChecks, Plan, Refine
+from imageloop.domain.messages import Attempt, Budget, Draw, Judge, ListChecks, Plan, Refine
 from imageloop.domain.request import MAX_CANDIDATES, MAX_ROUNDS, SEEDS
 from imageloop.domain.run import Run, rank
 from imageloop.workflows.decisions import FIRST_PROMPT, prompt_of
+
+
+def budget(run: Run) -> Budget:
+    return Budget(max_images=run.request.max_images)
 
 
 def refine(run: Run, plan: Plan, number: int, why: str) -> Refine:
@@ -23,8 +27,13 @@ def refine(run: Run, plan: Plan, number: int, why: str) -> Refine:
     )
 
 
-def list_checks(run: Run, number: int) -> ListChecks:
-    return ListChecks(round=number, brief=run.request.brief, ask_model="refiner" not in run.failures)
+def list_checks(run: Run, number: int, *, ask_model: bool = True) -> ListChecks:
+    return ListChecks(
+        round=number,
+        redraw=not ask_model,
+        brief=run.request.brief,
+        ask_model=ask_model and "refiner" not in run.failures,
+    )
 
 
 def draw(run: Run, plan: Plan, number: int, slot: int, redraw: int) -> Draw:
@@ -34,6 +43,7 @@ def draw(run: Run, plan: Plan, number: int, slot: int, redraw: int) -> Draw:
         round=number,
         slot=slot,
         prompt=run.prompt,
+        redraw=redraw,
         seed=seed_for(plan.seed, number, slot, redraw),
         width=width,
         height=height,

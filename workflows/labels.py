@@ -1,28 +1,87 @@
-"""What operators see of a run in Temporal's web UI."""
+"""What operators read of a run in Temporal's web UI."""
+
+from collections.abc import Iterator, Mapping
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from imageloop.domain.messages import Draw, Judge, Plan, Refine, Step
 from imageloop.domain.names import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
+from imageloop.domain.phrases import STOPPED
 from imageloop.domain.result import Candidate, Status
 from imageloop.domain.run import Run
 from imageloop.domain.text import markdown_text
 
-PICTURES_SHOWN = 24
+ROUNDS_SHOWN = 6
 
 
 def step_summary(step: Step) -> str:
+    return f"round {step.round} · {_doing(step)}"
+
+
+def _doing(step: Step) -> str:
     match step:
         case Draw():
-            what = f"draw · seed {step.seed}"
+            return f"draw picture {step.round}.{step.slot}"
         case Judge():
-            what = f"judge · picture {step.round}.{step.slot}"
+            return f"judge picture {step.round}.{step.slot}"
         case Refine():
-            what = "rewrite the prompt" if step.reason else "write the prompt"
-        case _:
-            what = "write the checks"
-    return f"round {step.round} · {what}"
+            return "rewrite the prompt" if step.reason else "write the prompt"
+    return "write the checks"
+
+
+def details(
+    run: Run, plan: Plan, under_way: Mapping[str, Step], waiting: Mapping[str, tuple[str, float]]
+) -> str:
+    current = max([run.played, 1, *(step.round for step in under_way.values())])
+    parts = [f"**{markdown_text(run.request.prompt, 300)}**", _headline(run, current, under_way)]
+    parts += [
+        f"Waiting: {markdown_text(why, 400)}" for why in dict.fromkeys(why for why, _ in waiting.values())
+    ]
+    parts += [f"The {role} failed: {markdown_text(why, 400)}" for role, why in run.failures.items()]
+    for number in range(current, max(current - ROUNDS_SHOWN, 0), -1):
+        parts += _round(run, plan, number, under_way)
+    return "\n\n".join(parts)
+
+
+def _headline(run: Run, current: int, under_way: Mapping[str, Step]) -> str:
+    if run.ended and run.ended.stop_reason:
+        ending = "Approved" if run.review == "approved" else STOPPED[run.ended.stop_reason]
+        best = run.best
+        return (
+            f"{ending}. Picture {best.round}.{best.slot} was delivered." if best else f"{ending}. No picture."
+        )
+    if run.review == "waiting":
+        return 'Waiting for review. To approve, send the signal `review` with `{"action": "approve"}`.'
+    doing = ", ".join(map(_doing, under_way.values()))
+    return f"Round {current} of {max(run.request.max_rounds, current)}" + (
+        f". Now: {doing}." if doing else "."
+    )
+
+
+def _round(run: Run, plan: Plan, number: int, under_way: Mapping[str, Step]) -> Iterator[str]:
+    candidates = [candidate for candidate in run.since(number) if candidate.round == number]
+    drawing = [
+        step.prompt.prompt for step in under_way.values() if isinstance(step, Draw) and step.round == number
+    ]
+    if prompt := next(iter(drawing + [candidate.prompt for candidate in candidates]), None):
+        why = f" Rewritten, as {markdown_text(reason)}." if (reason := run.reasons.get(number)) else ""
+        yield f"**Round {number}.**{why} Prompt: {markdown_text(prompt, 400)}"
+    lines = [f"- {_verdict(run, plan, candidate)}" for candidate in candidates]
+    problems = (event for event in run.events if event.type == "problem" and event.round == number)
+    lines += {f"- {markdown_text(each.message, 300)}": None for each in problems if each.kind != "failed"}
+    if lines:
+        yield "\n".join(lines)
+
+
+def _verdict(run: Run, plan: Plan, candidate: Candidate) -> str:
+    name = f"Picture {candidate.round}.{candidate.slot}"
+    picture = f"[{name}]({plan.public_url}/v1/{candidate.image.uri})" if plan.public_url else name
+    mark = " **(delivered)**" if run.ended and candidate == run.best else ""
+    if candidate.score is None:
+        return f"{picture}{mark}: not judged."
+    words = "accepted." if candidate.accepted else f"not accepted. {markdown_text(candidate.feedback, 200)}"
+    return f"{picture}{mark}: score {candidate.score:.2f}, {words}"
 
 
 def batch() -> str | None:
@@ -30,37 +89,15 @@ def batch() -> str | None:
     return name[:200] if isinstance(name, str) else None
 
 
-def opened(run: Run, plan: Plan) -> None:
-    progressed(run, plan)
+def file_under_batch(plan: Plan) -> None:
     if name := batch():
         _file_under(BATCH_ATTRIBUTE, name, plan)
 
 
-def closed(status: Status, plan: Plan) -> None:
+def file_under_outcome(status: Status, plan: Plan) -> None:
     _file_under(OUTCOME_ATTRIBUTE, "failed" if status.error else str(status.stop_reason), plan)
 
 
 def _file_under(attribute: str, value: str, plan: Plan) -> None:
     if plan.search_attributes:  # Setting one that the namespace lacks would hang the run.
         workflow.upsert_search_attributes([SearchAttributeKey.for_keyword(attribute).value_set(value)])
-
-
-def progressed(run: Run, plan: Plan) -> None:
-    if run.ended:
-        headline = f"Ended: {run.ended.stop_reason}"
-    elif run.review == "waiting":
-        headline = 'Waiting for review. Send the signal `review` with `{"action": "approve"}`'
-    else:
-        headline = f"Round {max(run.played, 1)} of {run.request.max_rounds}"
-    lines = [f"**{markdown_text(run.request.prompt)}**", "", f"{headline}.", ""]
-    lines += [_line(candidate, plan) for candidate in run.since(1)[-PICTURES_SHOWN:]]
-    workflow.set_current_details("\n".join(lines))
-
-
-def _line(candidate: Candidate, plan: Plan) -> str:
-    name, uri = f"Picture {candidate.round}.{candidate.slot}", candidate.image.uri
-    picture = f"[{name}]({plan.public_url}/v1/{uri})" if plan.public_url else f"{name} `{uri}`"
-    if candidate.score is None:
-        return f"- {picture} · not judged"
-    words = "accepted" if candidate.accepted else markdown_text(candidate.feedback, 120)
-    return f"- {picture} · {candidate.score:.2f} · {words}"

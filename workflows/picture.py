@@ -1,22 +1,18 @@
 """Carries a picture to a client that can't reach the workers' store, in pieces that fit a payload."""
 
-from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
 
-from imageloop.domain.messages import Chunk
-from imageloop.domain.names import PICTURE_WORKFLOW
+from imageloop.domain.names import ACTIVITY_PREFIX, PICTURE_WORKFLOW
+from imageloop.workflows import policies
 
 
 @workflow.defn(name=PICTURE_WORKFLOW)
 class PicturePiece:
     @workflow.run
-    async def main(self, chunk: Chunk) -> bytes:
+    async def run(self, chunk: dict[str, Any]) -> bytes:
         piece: bytes = await workflow.execute_local_activity(
-            "read_picture",
-            chunk,
-            start_to_close_timeout=timedelta(seconds=30),
-            retry_policy=RetryPolicy(maximum_attempts=3),
+            f"{ACTIVITY_PREFIX}read_picture", chunk, **policies.PICTURE_PIECE
         )
         return piece

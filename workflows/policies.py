@@ -1,73 +1,48 @@
-"""How the workflows call activities: names, timeouts and retry policies, together. Names are stored data."""
+"""Every timeout and retry policy."""
 
-import asyncio
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any
 
-from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, is_cancelled_exception
 
-from imageloop.domain.events import Event, Problem, read_event
-from imageloop.domain.messages import ROLE_NOT_TAKEN, Plan, Step
-from imageloop.domain.text import one_line
-from imageloop.roles import RoleName
-from imageloop.workflows.labels import step_summary
+from imageloop.domain.messages import OUTAGE, RATE_LIMIT, Tries
 
-StepName = Literal["refine", "checks", "generate", "critique"]
-ROLE_OF: dict[StepName, RoleName] = {
-    "refine": "refiner",
-    "checks": "refiner",
-    "generate": "generator",
-    "critique": "critic",
+HEARTBEAT = timedelta(seconds=5)
+FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(seconds=0.5), timedelta(seconds=15)
+# The call is timed in the activity, which can say which setting to raise. This is for the work around it.
+AROUND_THE_CALL = timedelta(seconds=60)
+
+STORE: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(seconds=60),
+    "retry_policy": RetryPolicy(maximum_interval=timedelta(seconds=5)),
+}
+PICTURE_PIECE: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(seconds=30),
+    "retry_policy": RetryPolicy(maximum_attempts=3),
+}
+WEBHOOK: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(seconds=15),
+    "schedule_to_close_timeout": timedelta(days=3),
+    "retry_policy": RetryPolicy(maximum_interval=timedelta(minutes=10)),
 }
 
-# A step times and retries its own calls (activities/service.py), so that waiting for a turn, a 429 or an
-# outage costs neither a timeout nor a try. These only notice a dead worker and hand its step to another.
-HEARTBEAT = timedelta(seconds=6)
-STEP_BACKSTOP = timedelta(days=2)
-AFTER_A_CRASH = RetryPolicy(
-    initial_interval=timedelta(seconds=0.2), backoff_coefficient=1, maximum_attempts=50
-)
 
-STORE_TIMEOUT = timedelta(seconds=60)
-UNTIL_THE_STORE_IS_BACK = RetryPolicy(maximum_interval=timedelta(seconds=5))
-
-
-async def take_step(name: StepName, step: Step, plan: Plan, redraw: int = 0) -> Event:
-    role = ROLE_OF[name]
-    try:
-        return read_event(
-            await workflow.execute_activity(
-                name,
-                step.model_copy(update={"store_id": plan.store_id}),
-                activity_id=f"{name}-{step.round}-{step.slot}-{redraw}",
-                summary=step_summary(step),
-                task_queue=plan.queues.get(role),
-                start_to_close_timeout=STEP_BACKSTOP,
-                heartbeat_timeout=HEARTBEAT,
-                retry_policy=AFTER_A_CRASH,
-            )
+def usual(tries: Tries) -> dict[str, Any]:
+    """The role's TIMEOUT and ATTEMPTS. An outage or a 429 must use no try, so it ends this activity."""
+    return waiting(tries) | {
+        "retry_policy": RetryPolicy(
+            initial_interval=FIRST_BACKOFF,
+            maximum_interval=LONGEST_BACKOFF,
+            maximum_attempts=tries.attempts,
+            non_retryable_error_types=[OUTAGE, RATE_LIMIT],
         )
-    except ActivityError as error:
-        if is_cancelled_exception(error):
-            raise asyncio.CancelledError from None
-        if getattr(error.cause, "type", None) == ROLE_NOT_TAKEN:
-            # The workers were split since the run began.
-            queues = {role: f"{workflow.info().task_queue}.{role}"}
-            return await take_step(name, step, plan.model_copy(update={"queues": queues}), redraw)
-        message = one_line(f"the {role} failed: {error.cause}")
-        return Problem(
-            at=workflow.now(), round=step.round, slot=step.slot, role=role, kind="failed", message=message
-        )
+    }
 
 
-async def keep_record(name: str, argument: Any, result_type: Any = None) -> Any:
-    return await workflow.execute_local_activity(
-        name,
-        argument,
-        result_type=result_type,
-        summary=name,
-        start_to_close_timeout=STORE_TIMEOUT,
-        retry_policy=UNTIL_THE_STORE_IS_BACK,
-    )
+def waiting(tries: Tries) -> dict[str, Any]:
+    """Retries add nothing to a history. The run's account still bounds the paid tries, and the wait."""
+    return {
+        "start_to_close_timeout": timedelta(seconds=tries.timeout) + AROUND_THE_CALL,
+        "heartbeat_timeout": HEARTBEAT,
+        "retry_policy": RetryPolicy(initial_interval=FIRST_BACKOFF, maximum_interval=LONGEST_BACKOFF),
+    }

@@ -1,29 +1,20 @@
 """The webhook is a child that outlives its run, so a dead receiver neither fails nor delays the result."""
 
-from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
 
 from imageloop.domain.messages import Delivery
+from imageloop.domain.names import WEBHOOK_WORKFLOW
 from imageloop.domain.result import Status
-
-ONE_TRY = timedelta(seconds=15)
-KEEP_TRYING = timedelta(days=3)
-BACKOFF = RetryPolicy(maximum_interval=timedelta(minutes=10))
+from imageloop.workflows import format1, policies
 
 
-@workflow.defn(name="ImageLoopWebhook")
+@workflow.defn(name=WEBHOOK_WORKFLOW)
 class Webhook:
     @workflow.run
-    async def main(self, delivery: Delivery) -> None:
-        await workflow.execute_activity(
-            "deliver",
-            delivery,
-            start_to_close_timeout=ONE_TRY,
-            schedule_to_close_timeout=KEEP_TRYING,
-            retry_policy=BACKOFF,
-        )
+    async def run(self, delivery: dict[str, Any]) -> None:
+        await workflow.execute_activity(format1.activity_name("deliver"), delivery, **policies.WEBHOOK)
 
 
 def webhook_id(execution: str) -> str:
@@ -32,8 +23,8 @@ def webhook_id(execution: str) -> str:
 
 async def send_webhook(url: str, result: Status) -> None:
     await workflow.start_child_workflow(
-        Webhook.main,
-        Delivery(url=url, result=result),
+        Webhook.run,
+        Delivery(url=url, result=result).model_dump(mode="json"),
         id=webhook_id(workflow.info().run_id),
         parent_close_policy=workflow.ParentClosePolicy.ABANDON,
         static_summary="webhook",

@@ -1,4 +1,4 @@
-"""Refine a prompt, draw it with SDXL, check the picture, repeat. Here are the client and the contract."""
+"""Refine a prompt, draw it, check the picture, repeat. Here are the client, the plugin and the contract."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,16 +6,23 @@ from typing import TYPE_CHECKING, Any
 from imageloop.errors import BadInput, BadSettings, Conflict, ImageLoopError, NotFound, RunFailed, Unavailable
 
 if TYPE_CHECKING:
-    from imageloop.client import Client, draw
+    from imageloop.client import Client
     from imageloop.domain.request import Request, Review
     from imageloop.domain.result import Status
+    from imageloop.plugin import ImageLoopPlugin
+    from imageloop.providers.base import Order
+    from imageloop.standalone import draw
+    from imageloop.workflows.child import run_child
 
 _LATE = {
     "Client": "client",
-    "draw": "client",
+    "ImageLoopPlugin": "plugin",
+    "Order": "providers.base",
     "Request": "domain.request",
     "Review": "domain.request",
     "Status": "domain.result",
+    "draw": "standalone",
+    "run_child": "workflows.child",
 }
 
 __all__ = [
@@ -24,13 +31,16 @@ __all__ = [
     "Client",
     "Conflict",
     "ImageLoopError",
+    "ImageLoopPlugin",
     "NotFound",
+    "Order",
     "Request",
     "Review",
     "RunFailed",
     "Status",
     "Unavailable",
     "draw",
+    "run_child",
 ]
 
 if not TYPE_CHECKING:

@@ -42,5 +42,9 @@ class Unavailable(ImageLoopError):
     """Temporal, the store or a worker can't be reached right now."""
 
 
+class OverBudget(ImageLoopError):
+    """A call was not made, as the run may spend no more."""
+
+
 class RunFailed(ImageLoopError):
     """The run ended without a result."""

@@ -1,5 +1,7 @@
 """One role's settings: which service refines, draws or judges, and within what limits."""
 
+import json
+from base64 import b64encode
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -8,7 +10,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
-RoleName = Literal["refiner", "generator", "critic"]
+from imageloop.domain.events import RoleName as RoleName
+
 ROLES: tuple[RoleName, ...] = ("refiner", "generator", "critic")
 Kind = Literal["openai", "transformers", "ovh", "comfyui", "a1111", "diffusers", "function"]
 
@@ -102,6 +105,20 @@ class Role(RoleSettings):
         return (
             f"the {self.name} at {urlsplit(self.url).netloc}" if self.url else f"the {self.name} {self.model}"
         )
+
+    def redact(self, text: str) -> str:
+        """Services echo keys, in errors and even in replies."""
+        if len(self.key) < 6:  # A placeholder such as "x" is no secret, and would match ordinary words.
+            return text
+        forms = (
+            self.key,
+            json.dumps(self.key)[1:-1],
+            b64encode(self.key.encode()).decode(),
+            self.key.partition(":")[2],
+        )
+        for form in forms:
+            text = text.replace(form, "[key]") if len(form) >= 6 else text
+        return text
 
     @property
     def quota(self) -> tuple[object, ...]:

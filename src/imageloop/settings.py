@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from dotenv import dotenv_values
 from platformdirs import user_data_path
@@ -100,6 +101,19 @@ class Settings(BaseSettings):
         if not (role.url or role.sandbox or role.kind in IN_PROCESS):
             raise BadSettings(f"{role.variable('URL')}: required for kind {role.kind}")
         return role
+
+    def with_functions(self, functions: Mapping[RoleName, object]) -> Self:
+        """With these roles done by the caller's own functions. Only their limits are kept."""
+        limits = {"timeout", "attempts", "rate_per_minute", "concurrency", "threshold", "picture_side"}
+        roles = {
+            str(name): RoleSettings(
+                kind="function",
+                model=getattr(function, "__name__", "function"),
+                **{setting: value for setting, value in self._own(name).items() if setting in limits},
+            )
+            for name, function in functions.items()
+        }
+        return self.model_copy(update=roles)
 
     @property
     def own_queue(self) -> str:

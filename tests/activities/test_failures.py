@@ -78,9 +78,7 @@ async def test_a_429_is_waited_out_and_uses_no_try_and_the_status_says_why(start
     limited = [Answer({"message": "slow down"}, 429, {"Retry-After": seconds}) for seconds in (0.1, 0.1, 3)]
     models.script("generate", *limited, models.usual)
     run_id = await client.start(CAT, strategy="classic")
-    while not any(
-        "rate limited, next try in" in each.note for each in (await client.status(run_id)).activities
-    ):
+    while not any("slow down; next try in" in each.note for each in (await client.status(run_id)).activities):
         await asyncio.sleep(0.1)
     result = await client.result(run_id)
 
@@ -304,12 +302,13 @@ async def test_six_runs_at_once_never_overlap_at_concurrency_1(start_worker, mod
 
 
 async def test_a_rate_holds_across_workers_and_across_roles_that_share_a_model(start_worker, models):
-    rate = {"IMAGELOOP_REFINER__RATE_PER_MINUTE": 119, "IMAGELOOP_CRITIC__RATE_PER_MINUTE": 119}
-    clients = [await start_worker(**rate), await start_worker(**rate)]
-    await asyncio.gather(*(client.run(CAT, strategy="classic") for client in clients * 2))
+    rate = {"IMAGELOOP_REFINER__RATE_PER_MINUTE": 120, "IMAGELOOP_CRITIC__RATE_PER_MINUTE": 120}
+    client = await start_worker(**rate)
+    await start_worker(client.queue, **rate)
+    await asyncio.gather(*(client.run(CAT, strategy="classic") for _ in range(5)))
 
     times = sorted(call.at for call in models.made["refine"] + models.made["critique"])
-    assert len(times) == 8 and times[-1] - times[0] >= 6 * 60 / 119
+    assert len(times) == 10 and times[-1] - times[0] >= 3  # Each role may begin with a burst.
 
 
 async def test_a_worker_with_another_store_says_so(start_worker, tmp_path):

@@ -1,5 +1,6 @@
 """Stand-ins for the three models on one loopback server. Tests script their answers and count their calls."""
 
+import asyncio
 import base64
 import itertools
 import json
@@ -47,6 +48,13 @@ def until(condition, seconds=30):
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+    return value
+
+
+async def eventually(condition, seconds=60):
+    async with asyncio.timeout(seconds):
+        while not (value := condition()):
+            await asyncio.sleep(0.02)
     return value
 
 

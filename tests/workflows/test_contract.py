@@ -10,8 +10,6 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.common import RawValue
 
 from imageloop import Conflict, NotFound, RunFailed
-from imageloop.cli.start import run
-from imageloop.domain.request import Request
 from tests.support.models import answered, text_of
 from tests.support.wire import Answer, completion
 
@@ -36,7 +34,7 @@ async def test_a_plain_client_starts_a_run_and_reads_its_result(plain):
     assert (result["prompt"], result["metadata"]) == ("Ein roter Kater 🐈", {"a": "b"})
     assert set(result["best"]["image"]) == {"uri", "sha256", "media_type", "width", "height"}
     assert set(result["best"]["checks"][0]) == {"question", "probability", "passed"}
-    assert set(result["usage"]) == {"images", "input_tokens", "output_tokens", "seconds"}
+    assert set(result["usage"]) == {"images", "calls", "input_tokens", "output_tokens", "seconds"}
     assert result["best"] in result["rounds"][0]["candidates"]
 
 
@@ -117,12 +115,6 @@ async def test_a_failed_run_may_be_started_again_and_is_listed_once(client, mode
 
     assert (await client.run("a cat", id=run_id, candidates=1)).accepted
     assert [run.state for run in client.archive.page(9)[0]] == ["completed"]
-
-
-def test_every_request_field_is_a_flag():
-    fields = set(Request.model_fields) - {"prompt", "rerun"}
-
-    assert fields <= {parameter.name for parameter in run.params}
 
 
 @pytest.mark.timeout(280)

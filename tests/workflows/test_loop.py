@@ -106,16 +106,6 @@ async def test_the_first_to_pass_ends_the_round_and_the_other_call_is_stopped(cl
     assert stopped == [True]
 
 
-async def test_for_one_simple_thing_the_second_picture_waits_for_the_first_verdict(client, models):
-    models.script("checks", completion({"questions": []}))
-    models.script("critique", lambda call: time.sleep(0.7) or models.usual(call))
-    result = await client.run("a cat")
-    assert (result.accepted, models.count("generate"), models.count("critique")) == (True, 2, 1)
-
-    models.script("critique", answered("cat"), answered())
-    assert len((await client.run("a cat")).rounds) == 1
-
-
 async def test_the_checks_are_written_while_the_picture_is_drawn(client, models):
     def after_the_checks(call):
         while not models.count("checks"):

@@ -5,15 +5,12 @@ from pathlib import Path
 
 import pytest
 from temporalio.worker import Replayer
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from imageloop import Client, ImageLoopError
+from imageloop import Client, ImageLoopError, ImageLoopPlugin
 from imageloop.cli.replaying import load_history, replay_history
-from imageloop.client.connection import converter
 from imageloop.domain.run import Run
 from imageloop.storage.runs import manifest_key
 from imageloop.views.reports import run_report
-from imageloop.workers import WORKFLOWS
 from imageloop.workflows import decisions
 from imageloop.workflows import inputs as orders
 
@@ -39,10 +36,7 @@ async def test_a_history_replays_to_the_same_decisions_and_within_temporals_sand
     reader, differences = await replay_history(history)
     assert differences == [] and reader.status().id == path.name.split(".")[0]
 
-    sandbox = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("imageloop"))
-    await Replayer(workflows=WORKFLOWS, data_converter=converter(), workflow_runner=sandbox).replay_workflow(
-        history
-    )
+    await Replayer(workflows=[], plugins=[ImageLoopPlugin()]).replay_workflow(history)
 
 
 @each("*/*.manifest.json")

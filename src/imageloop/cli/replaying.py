@@ -22,9 +22,10 @@ from temporalio.worker import (
 from imageloop.client import Client
 from imageloop.client.connection import converter, runtime
 from imageloop.client.history import Reader
+from imageloop.domain.result import Status
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput, NotFound
-from imageloop.workers import WORKFLOWS
+from imageloop.plugin import WORKFLOWS
 
 ENDING = "the ending"
 
@@ -53,9 +54,9 @@ def load_history(path: Path) -> WorkflowHistory:
 
 async def replay_history(history: WorkflowHistory) -> tuple[Reader, list[str]]:
     """What happened, and each place where today's code would do otherwise."""
-    reader, then = Reader(history.workflow_id), {}
+    reader, then = Reader(history.workflow_id, converter()), {}
     for record in history.events:
-        reader.read(record)
+        await reader.read(record)
         if (step := record.activity_task_scheduled_event_attributes).activity_id:
             then[step.activity_id] = json.loads(step.input.payloads[0].data)
     if reader.result:
@@ -103,7 +104,7 @@ def _compare(place: str, then: dict[str, Any], now: dict[str, Any]) -> Iterator[
 def _noting(decisions: dict[str, Any]) -> Interceptor:
     class Outbound(WorkflowOutboundInterceptor):
         def start_activity(self, input: StartActivityInput) -> Any:
-            decisions[str(input.activity_id)] = input.args[0].model_dump(mode="json")
+            decisions[str(input.activity_id)] = input.args[0]
             return super().start_activity(input)
 
     class Inbound(WorkflowInboundInterceptor):
@@ -112,7 +113,7 @@ def _noting(decisions: dict[str, Any]) -> Interceptor:
 
         async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
             result = await super().execute_workflow(input)
-            decisions[ENDING] = _outcome(result)
+            decisions[ENDING] = _outcome(Status.model_validate(result))
             return result
 
     class Noting(Interceptor):

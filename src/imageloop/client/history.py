@@ -1,36 +1,39 @@
 """Reading a run's events from its Temporal history, which needs no worker."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC
+from typing import Any
 
+from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.converter import DataConverter, WorkflowSerializationContext
 
+from imageloop.client import format1
 from imageloop.domain.events import Ended, Event, read_event
-from imageloop.domain.messages import Plan
 from imageloop.domain.model import parse
-from imageloop.domain.names import WORKFLOW
+from imageloop.domain.names import EVENTS_MEMO, WORKFLOW
 from imageloop.domain.request import Request
 from imageloop.domain.result import Status
 from imageloop.domain.run import Run
 from imageloop.domain.text import one_line
-from imageloop.errors import BadInput, NotFound
+from imageloop.errors import BadInput, BadSettings, NotFound
 
 
 class Reader:
     """Takes history events one at a time, and gives the run's events that each holds."""
 
-    def __init__(self, run_id: str) -> None:
-        self.id = run_id
+    def __init__(self, run_id: str, converter: DataConverter) -> None:
+        self.id, self.converter = run_id, converter
         self.request: Request | None = None
         self.events: list[Event] = []
         self.result: Status | None = None
         self.unread = False  # A review or a cancel has been sent that no worker has acted on yet.
         self._started = HistoryEvent()
         self._abandoned: set[int] = set()
+        self._ending: Ended | None = None
 
-    def read(self, record: HistoryEvent) -> list[Event]:
-        events = list(self._translate(record))
+    async def read(self, record: HistoryEvent) -> list[Event]:
+        events = [event async for event in self._translate(record)]
         self.events += events
         return events
 
@@ -52,47 +55,75 @@ class Reader:
             started_at=self._started.event_time.ToDatetime(UTC),
         )
 
-    def _translate(self, record: HistoryEvent) -> Iterable[Event]:
+    async def _translate(self, record: HistoryEvent) -> AsyncIterator[Event]:
         at, kind = record.event_time.ToDatetime(UTC), str(record.WhichOneof("attributes"))
         found = getattr(record, kind)
         match kind.removesuffix("_event_attributes"):
             case "workflow_execution_started" if found.workflow_type.name != WORKFLOW:
                 raise NotFound.run(self.id)
+            case "workflow_execution_started":
+                self._started, self.request = record, await request_in(record, self.converter)
             case "workflow_execution_signaled" | "workflow_execution_cancel_requested":
                 self.unread = True
             case "workflow_task_completed":
                 self.unread = False
-            case "workflow_execution_started":
-                self._started, self.request = record, request_in(record)
             case "activity_task_cancel_requested":
                 self._abandoned.add(found.scheduled_event_id)
             case "activity_task_completed" if found.scheduled_event_id not in self._abandoned:
-                yield read_event(found.result.payloads[0].data)
-            case "marker_recorded" if "result" in found.details and found.details["result"].payloads:
-                activity = json.loads(found.details["data"].payloads[0].data)["activity_type"]
-                result = found.details["result"].payloads[0].data
-                if activity == "open":
-                    yield from Plan.model_validate_json(result).events
-                elif activity == "announce":
-                    yield read_event(result)
+                yield read_event(await self._value(found.result.payloads))
+            case "workflow_properties_modified" if EVENTS_MEMO in found.upserted_memo.fields:
+                for event in map(read_event, await self._value([found.upserted_memo.fields[EVENTS_MEMO]])):
+                    if event.type == "ended":
+                        self._ending = event  # Given once Temporal has closed the run.
+                    else:
+                        yield event
+            case "marker_recorded":
+                for event in format1.events_in(found):
+                    yield event
             case "workflow_execution_completed":
-                self.result = Status.model_validate_json(found.result.payloads[0].data)
-                yield Ended(at=at, state=self.result.state, stop_reason=self.result.stop_reason)
+                self.result = Status.model_validate(await self._value(found.result.payloads))
+                yield self._ending or Ended(
+                    at=at, state=self.result.state, stop_reason=self.result.stop_reason
+                )
             case "workflow_execution_failed":
-                by_generator = found.failure.application_failure_info.type == "RunFailed"
-                reason = "generator_failed" if by_generator else None
-                yield Ended(at=at, state="failed", stop_reason=reason, error=one_line(found.failure.message))
+                failure = await self.converter.decode_failure(found.failure)
+                reason = "generator_failed" if getattr(failure, "type", None) == "RunFailed" else None
+                message = one_line(getattr(failure, "message", ""))
+                yield self._ending or Ended(at=at, state="failed", stop_reason=reason, error=message)
             case "workflow_execution_canceled":
-                yield Ended(at=at, state="cancelled", stop_reason="cancelled")
+                yield self._ending or Ended(at=at, state="cancelled", stop_reason="cancelled")
             case "workflow_execution_terminated" | "workflow_execution_timed_out" as how:
                 what = how.removeprefix("workflow_execution_").replace("_", " ")
                 yield Ended(at=at, state="failed", error=f"the run was {what} in Temporal")
 
+    async def _value(self, payloads: Sequence[Payload]) -> Any:
+        if (value := await decoded(payloads, self.converter)) is None:
+            raise BadSettings(
+                f"run {self.id} is behind a payload codec; read it with `imageloop.Client(temporal=...)`"
+            )
+        return value
 
-def request_in(started: HistoryEvent) -> Request | None:
+
+def converter_for(run_id: str, namespace: str, converter: DataConverter) -> DataConverter:
+    """A codec may choose its key by the workflow."""
+    return converter.with_context(WorkflowSerializationContext(namespace=namespace, workflow_id=run_id))
+
+
+async def decoded(payloads: Sequence[Payload], converter: DataConverter) -> Any:
+    """The one JSON object or list in these payloads; None if they hold anything else."""
+    try:
+        (value,) = await converter.decode(payloads)
+    except (KeyError, ValueError, RuntimeError):
+        return None
+    return value if isinstance(value, dict | list) else None
+
+
+async def request_in(started: HistoryEvent, converter: DataConverter) -> Request | None:
     """What a run was started with, if that was a request."""
     try:
-        (argument,) = started.workflow_execution_started_event_attributes.input.payloads
-        return parse(Request, json.loads(argument.data))
-    except (ValueError, RecursionError, BadInput):
+        return parse(
+            Request,
+            await decoded(started.workflow_execution_started_event_attributes.input.payloads, converter),
+        )
+    except BadInput:
         return None

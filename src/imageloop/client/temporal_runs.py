@@ -12,13 +12,14 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, DescribeNamespaceRequest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import Priority, WorkflowIDReusePolicy
+from temporalio.converter import DataConverter
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from imageloop.client import pending
 from imageloop.client.connection import Temporal
 from imageloop.client.deployment import Cluster, Embedded
-from imageloop.client.history import Reader, request_in
+from imageloop.client.history import Reader, converter_for, request_in
 from imageloop.domain.events import Event
 from imageloop.domain.messages import Chunk
 from imageloop.domain.names import PICTURE_WORKFLOW, WORKFLOW
@@ -71,17 +72,17 @@ class TemporalRuns:
                     await start(id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
                     return
             first = await anext(handle.fetch_history_events(page_size=1))
-        if request_in(first) != request:
+        if await request_in(first, self._converter(run_id)) != request:
             raise Conflict.other_request(run_id)
         elsewhere = self.temporal.embedded and earlier.task_queue != queue
         if elsewhere and (await self.vitals(run_id)).waiting_for_worker:
             raise Conflict.other_providers(run_id)
 
     async def read(self, run_id: str) -> Reader:
-        reader = Reader(run_id)
+        reader = Reader(run_id, self._converter(run_id))
         with self.reported(run_id):
             async for record in self.client.get_workflow_handle(run_id).fetch_history_events():
-                reader.read(record)
+                await reader.read(record)
         return reader
 
     async def status(self, run_id: str) -> Status:
@@ -98,18 +99,18 @@ class TemporalRuns:
             no_worker = await asyncio.to_thread(self.deployment.surely_has_no_worker, description.task_queue)
             if no_worker or await pending.waits_for_worker(self.client, description):
                 return Vitals(waiting_for_worker=True)
-        return Vitals(activities=pending.activities(description))
+        return Vitals(activities=await pending.activities(description, self._converter(run_id)))
 
     async def follow(self, run_id: str) -> AsyncIterator[Event]:
         """Every event from the first to the ending, through restarts of the server."""
-        reader, seen = Reader(run_id), 0
+        reader, seen = Reader(run_id, self._converter(run_id)), 0
         while True:
             with suppress(Unavailable), self.reported(run_id):
                 handle = self.client.get_workflow_handle(run_id)
                 async for record in handle.fetch_history_events(wait_new_event=True):
                     if record.event_id > seen:
                         seen = record.event_id
-                        for event in reader.read(record):
+                        for event in await reader.read(record):
                             yield event
                 return
             await asyncio.sleep(0.5)
@@ -221,6 +222,9 @@ class TemporalRuns:
                     namespace=self.client.namespace, workflow_execution=WorkflowExecution(workflow_id=run_id)
                 )
             )
+
+    def _converter(self, run_id: str) -> DataConverter:
+        return converter_for(run_id, self.client.namespace, self.client.data_converter)
 
     @contextmanager
     def reported(self, run_id: str) -> Iterator[None]:

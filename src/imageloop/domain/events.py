@@ -1,4 +1,4 @@
-"""Everything that happens in a run. Each is an activity's result, so the history is the run's event log."""
+"""Everything that happens in a run. All of it is in the run's history, so that is its event log."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -8,7 +8,11 @@ from pydantic import Field, TypeAdapter
 
 from imageloop.domain.model import Model
 from imageloop.domain.request import Request, Review
-from imageloop.domain.result import Image, State, StopReason
+from imageloop.domain.result import Image, State, StopReason, Usage
+
+FORMAT = 2  # Of histories and manifests
+RoleName = Literal["refiner", "generator", "critic"]
+ProblemKind = Literal["failed", "unreadable", "blank", "refused", "budget"]
 
 
 class Happening(Model):
@@ -18,11 +22,15 @@ class Happening(Model):
     input_tokens: int = 0
     output_tokens: int = 0
     warnings: list[str] = []
+    spent: Usage | None = Field(
+        default=None, exclude_if=lambda spent: spent is None
+    )  # The run's account by then
 
 
 class Started(Happening):
     type: Literal["started"] = "started"
     request: Request
+    format: int = 1
 
 
 class Listed(Happening):
@@ -57,8 +65,8 @@ class Problem(Happening):
     """A step gave nothing. Only `failed` means that its service is of no more use to this run."""
 
     type: Literal["problem"] = "problem"
-    role: Literal["refiner", "generator", "critic"]
-    kind: Literal["failed", "unreadable", "blank", "refused"]
+    role: RoleName
+    kind: ProblemKind
     message: str
 
 
@@ -85,10 +93,10 @@ Event = Annotated[
 
 
 @cache
-def _events() -> TypeAdapter[Event]:
+def event_shape() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
 def read_event(raw: Any) -> Event:
     """An event from its JSON bytes, or from the dictionary that they decode to."""
-    return _events().validate_json(raw) if isinstance(raw, bytes) else _events().validate_python(raw)
+    return event_shape().validate_json(raw) if isinstance(raw, bytes) else event_shape().validate_python(raw)

@@ -1,17 +1,34 @@
 """What the workflow tells its activities. Histories hold these shapes: add fields with defaults only."""
 
-from imageloop.domain.events import Event
+from typing import ClassVar
+
+from imageloop.domain.events import FORMAT, Event, RoleName
 from imageloop.domain.model import Model
 from imageloop.domain.request import Brief, Prompt, Request
-from imageloop.domain.result import Image, Status
+from imageloop.domain.result import Image, Status, Usage
 
-ROLE_NOT_TAKEN = "RoleNotTaken"
+# Types of the activities' errors that the workflow acts on
+ROLE_NOT_TAKEN, OUTAGE, RATE_LIMIT = "RoleNotTaken", "Outage", "RateLimit"
 
 
 class Undecodable(Model):
     """Stands for an argument that the worker's data converter can't read."""
 
     encoding: str
+
+
+class Tries(Model):
+    """A role's TIMEOUT and ATTEMPTS."""
+
+    timeout: float = 3600
+    attempts: int = 4
+
+
+class Budget(Model):
+    max_images: int | None = None
+
+    def exceeded_by(self, spent: Usage, call: Usage) -> str | None:
+        return "max_images" if call.images and self.max_images and spent.images >= self.max_images else None
 
 
 class Plan(Model):
@@ -22,15 +39,25 @@ class Plan(Model):
     seed: int = 0
     candidates: int = 1
     queues: dict[str, str] = {}
+    tries: dict[str, Tries] = {}
     store_id: str = ""
     public_url: str | None = None
     search_attributes: bool = False
 
 
 class Step(Model):
+    name: ClassVar[str]
+    role: ClassVar[RoleName]
+
     round: int = 0
     slot: int = 0
+    redraw: int = 0
     store_id: str = ""
+    budget: Budget = Budget()
+
+    @property
+    def id(self) -> str:
+        return f"{self.name}-{self.round}-{self.slot}-{self.redraw}"
 
 
 class Attempt(Model):
@@ -41,6 +68,9 @@ class Attempt(Model):
 
 
 class Refine(Step):
+    name = "refine"
+    role = "refiner"
+
     brief: Brief
     style: str = ""
     negative_prompt: str = ""
@@ -51,11 +81,17 @@ class Refine(Step):
 
 
 class ListChecks(Step):
+    name = "checks"
+    role = "refiner"
+
     brief: Brief
     ask_model: bool = True
 
 
 class Draw(Step):
+    name = "generate"
+    role = "generator"
+
     prompt: Prompt
     seed: int
     width: int
@@ -64,6 +100,9 @@ class Draw(Step):
 
 
 class Judge(Step):
+    name = "critique"
+    role = "critic"
+
     image: Image
     brief: Brief | None = None  # For `classic`'s one score
     questions: list[str] = []  # For `checklist`
@@ -77,7 +116,7 @@ class Closing(Model):
 class Manifest(Model):
     """A run as the store keeps it."""
 
-    version: int = 1
+    version: int = FORMAT
     execution: str  # Temporal's own id for this try at the run
     request: Request
     result: Status

@@ -1,7 +1,9 @@
 """What callers get back. Stored runs hold these shapes: add fields with defaults, and tighten none."""
 
+import operator
+from collections.abc import Callable
 from datetime import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -58,10 +60,22 @@ class Round(Model):
 
 
 class Usage(Model):
+    """`images` and `calls` count every call that may be billed, even one that timed out or was stopped."""
+
     images: int = 0
+    calls: int = 0  # To the refiner and the critic
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return self.combined(other, operator.add)
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self.combined(other, operator.sub)
+
+    def combined(self, other: "Usage", how: Callable[[Any, Any], Any]) -> "Usage":
+        return Usage(**{name: how(value, getattr(other, name)) for name, value in self})
 
 
 class Result(Model):

@@ -57,11 +57,11 @@ class Run:
         self.played = 0
         self.reasons: dict[int, str] = {}
         self.refusals: dict[int, tuple[Prompt, str]] = {}
-        self._aim(from_round=1)
+        self._want_another(from_round=1)
         for event in (first, *later):
             self.apply(event)
 
-    def _aim(self, from_round: int) -> None:
+    def _want_another(self, from_round: int) -> None:
         """Another picture is wanted from here on, so earlier ones no longer count."""
         self.counts_from = self.wanted_from = from_round
         self.prompt, self.refined = own_words(self.request), False
@@ -72,7 +72,7 @@ class Run:
     def _start(self, event: Started) -> None:
         before, self.request = self.request, event.request
         if any(getattr(before, name) != getattr(self.request, name) for name in WHAT_IS_WANTED):
-            self._aim(from_round=event.round)
+            self._want_another(from_round=event.round)
         if self.request.refine == "never" != before.refine:
             self.prompt = own_words(self.request)
         for judged in self._judgements:  # The threshold may be another.
@@ -80,7 +80,8 @@ class Run:
         self.started = event
         self.played = event.round - 1
         self.refined_for = 0
-        self.images = self.input_tokens = self.output_tokens = 0
+        self._returned = self._account = Usage()
+        self._call_refused = False
         self.warnings: list[str] = []
         self.failures: dict[str, str] = {}
         self.blanks: Counter[Place] = Counter()
@@ -104,11 +105,11 @@ class Run:
                 self._judgements.append(event)
                 self._grade(event)
             case Problem():
-                self._suffer(event)
+                self._on_problem(event)
             case AwaitingReview():
                 self.review = "waiting"
             case Reviewed():
-                self._heed(event)
+                self._on_review(event)
             case Ended():
                 self.ended = event
                 if self.review == "waiting":
@@ -116,13 +117,15 @@ class Run:
             case _:
                 assert_never(event)
         self.events.append(event)
-        self.input_tokens += event.input_tokens
-        self.output_tokens += event.output_tokens
+        drew = isinstance(event, Drawn) or (isinstance(event, Problem) and event.kind == "blank")
+        self._returned += Usage(
+            images=drew, input_tokens=event.input_tokens, output_tokens=event.output_tokens
+        )
+        self._account = event.spent or self._account
         for warning in event.warnings:
             self._warn(warning)
 
     def _add(self, drawn: Drawn) -> None:
-        self.images += 1
         self.played = max(self.played, drawn.round)
         self.candidates[drawn.round, drawn.slot] = Candidate(
             round=drawn.round,
@@ -138,22 +141,22 @@ class Run:
         found = verdict(judged, self.questions, self.request.threshold_for(judged.round))
         self.candidates[place] = self.candidates[place].model_copy(update=dict(found))
 
-    def _suffer(self, problem: Problem) -> None:
+    def _on_problem(self, problem: Problem) -> None:
         self._warn(problem.message)
         place = problem.round, problem.slot
         if problem.role == "refiner":
             self.refined_for = problem.round
-        if problem.kind in ("blank", "refused"):
+        self._call_refused |= problem.kind == "budget"
+        if problem.role == "generator" and problem.kind in ("blank", "refused"):
             self.played = max(self.played, problem.round)
-        if problem.kind == "refused":
+        if problem.role == "generator" and problem.kind == "refused":
             self.refusals[problem.round] = self.prompt, problem.message
         if problem.kind == "blank":
-            self.images += 1
             self.blanks[place] += 1
         if problem.kind == "failed" or self.blanks[place] >= BLANKS_IN_A_SLOT:
             self.failures.setdefault(problem.role, problem.message)
 
-    def _heed(self, event: Reviewed) -> None:
+    def _on_review(self, event: Reviewed) -> None:
         review = event.review
         if review.action == "approve":
             self.review = "approved"
@@ -183,13 +186,18 @@ class Run:
         return max(self.since(self.wanted_from) or self.since(self.counts_from), key=rank, default=None)
 
     @property
+    def spent(self) -> Usage:
+        """The run's account. What came back is a floor, for a run whose account is damaged or began late."""
+        return self._account.combined(self._returned, max)
+
+    @property
     def images_left(self) -> int:
-        return (self.request.max_images or sys.maxsize) - self.images
+        return (self.request.max_images or sys.maxsize) - self.spent.images
 
     @property
     def out_of_budget(self) -> bool:
-        tokens = self.input_tokens + self.output_tokens
-        return self.images_left <= 0 or tokens >= (self.request.max_tokens or inf)
+        tokens = self.spent.input_tokens + self.spent.output_tokens
+        return self._call_refused or self.images_left <= 0 or tokens >= (self.request.max_tokens or inf)
 
     def status(self) -> Status:
         rounds = [
@@ -207,12 +215,7 @@ class Run:
             stop_reason=ended.stop_reason if ended else None,
             best=self.best,
             rounds=rounds,
-            usage=Usage(
-                images=self.images,
-                input_tokens=self.input_tokens,
-                output_tokens=self.output_tokens,
-                seconds=round(max(seconds, 0), 3),
-            ),
+            usage=self.spent.model_copy(update={"seconds": round(max(seconds, 0), 3)}),
             warnings=self.warnings,
             metadata=self.request.metadata,
             review=self.review,

@@ -4,7 +4,8 @@ import re
 
 # Control characters, and the marks that reorder what a reader sees.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKDOWN = re.compile(r"[!-/:-@\[-`{-~]")
+# Some of Temporal's pages show a backslash as it is, so what would act as Markdown gives way to its likeness.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~]|(?<!\w)_++|(?<!_)_++(?![^\W_])|:(?=//)")
 
 
 def clip(text: str, limit: int) -> str:
@@ -17,4 +18,7 @@ def one_line(text: str, limit: int = 400) -> str:
 
 
 def markdown_text(text: str, limit: int = 200) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", one_line(text, limit))
+    full_width = 0xFEE0
+    return _MARKDOWN.sub(
+        lambda found: "".join(chr(ord(each) + full_width) for each in found[0]), one_line(text, limit)
+    )

@@ -1,79 +1,70 @@
-"""A provider with its patience: turns, timeouts, retries and waits, written once for every role."""
+"""A provider within its role's limits and timeout. In a run, Temporal does the retrying."""
 
-import math
-import random
-import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Generic, TypeVar
 
-from imageloop import telemetry
+import stamina
+
 from imageloop.providers.base import Ask, Chat, Provider, Reply
 from imageloop.providers.errors import Adjusted, Busy, Down, Flaky
-from imageloop.providers.limits import Turns, pause
+from imageloop.providers.limits import Limits
 from imageloop.providers.progress import progress
 
 P = TypeVar("P", bound=Provider)
 T = TypeVar("T")
 
-LONE_OUTAGE_SECONDS = 2.5  # Someone is watching a lone command: say soon that a service is down.
 RATE_LIMITED_SECONDS = 6 * 3600
 
 
 class Service(Generic[P]):
-    def __init__(
-        self, provider: P, turns: Turns | None = None, outage_seconds: float = LONE_OUTAGE_SECONDS
-    ) -> None:
-        self.provider = provider
-        self.role = provider.role
-        self.turns = turns or Turns(self.role)
-        self.outage_seconds = outage_seconds
-
-    async def call(self, work: Callable[[P], Awaitable[T]]) -> T:
-        """Do one call to the provider, as often as it takes and as the limits allow."""
-        failures = waits = 0
-        outage = limited = 0.0
-        while True:
-            began = time.monotonic()
-            try:
-                return await self._try(work)
-            except Adjusted:
-                continue
-            except Flaky as error:
-                failures += 1
-                if failures >= self.role.attempts:
-                    raise Flaky(f"{error} (tried {failures} times)") from None
-                cause, why, delay = "failure", str(error), _backoff(failures)
-            except Busy as error:
-                waits += 1
-                cause, why = (
-                    ("dialect", str(error)) if error.retry_after == 0 else ("rate_limit", "rate limited")
-                )
-                delay = _backoff(waits + 1) if error.retry_after is None else error.retry_after
-                if (limited := limited + delay) > RATE_LIMITED_SECONDS:
-                    raise Busy(f"{error} (it asks to wait {math.ceil(delay)} s more)") from None
-            except Down as error:
-                waits += 1
-                cause, why, delay = "outage", str(error), min(_backoff(waits), 8)
-                if (outage := outage + delay + time.monotonic() - began) > self.outage_seconds:
-                    raise
-            telemetry.retried(self.role.name, cause, why)
-            await pause(delay, why)
+    def __init__(self, provider: P, limits: Limits | None = None) -> None:
+        self.provider, self.role = provider, provider.role
+        self.limits = limits or Limits(self.role)
 
     async def complete(self: "Service[Chat]", ask: Ask) -> Reply:
         return await self.call(lambda chat: chat.complete(ask))
 
-    async def _try(self, work: Callable[[P], Awaitable[T]]) -> T:
+    async def call(self, work: Callable[[P], Awaitable[T]]) -> T:
+        """One try, once it is this call's turn."""
         await self.provider.load()
-        async with self.turns.take():
-            try:
-                async with progress().timeout(self.role.timeout):
-                    return await work(self.provider)
-            except TimeoutError:
-                raise Flaky(
-                    f"{self.role.label} took more than {self.role.timeout:g} s; "
-                    f"{self.role.variable('TIMEOUT')} allows more"
-                ) from None
+        while True:
+            async with self.limits.turn():
+                with suppress(Adjusted):
+                    return await self.send(work)
+
+    async def send(self, work: Callable[[P], Awaitable[T]]) -> T:
+        try:
+            async with progress().timeout(self.role.timeout):
+                return await work(self.provider)
+        except TimeoutError:
+            raise Flaky(
+                f"{self.role.label} took more than {self.role.timeout:g} s; "
+                f"{self.role.variable('TIMEOUT')} allows more"
+            ) from None
 
 
-def _backoff(count: int) -> float:
-    return float(min(0.5 * 2 ** min(count - 1, 10), 30) * random.uniform(0.8, 1.2))
+class RetryingService(Service[P]):
+    """For work outside Temporal."""
+
+    async def call(self, work: Callable[[P], Awaitable[T]]) -> T:
+        stamina.instrumentation.set_on_retry_hooks([_note_retry])
+
+        @stamina.retry(on=(Flaky, Down), attempts=self.role.attempts, timeout=None, wait_initial=0.3)
+        @stamina.retry(
+            on=_rate_limited, attempts=None, timeout=RATE_LIMITED_SECONDS, wait_initial=1, wait_max=30
+        )
+        async def call() -> T:
+            return await super(RetryingService, self).call(work)
+
+        return await call()
+
+
+def _rate_limited(error: BaseException) -> bool | float:
+    if not isinstance(error, Busy) or (error.retry_after or 0) > RATE_LIMITED_SECONDS:
+        return False
+    return error.retry_after if error.retry_after and error.retry_after >= 1 else True
+
+
+def _note_retry(details: stamina.instrumentation.RetryDetails) -> None:
+    progress().note = f"{details.caused_by}; next try in {details.wait_for:.0f} s"

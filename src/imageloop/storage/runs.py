@@ -7,12 +7,12 @@ from itertools import islice
 
 from pydantic import ValidationError
 
+from imageloop.domain.events import FORMAT
 from imageloop.domain.messages import Manifest
 from imageloop.domain.result import Summary
 from imageloop.errors import ImageLoopError, NotFound
 from imageloop.storage import Store
 
-FORMAT = 1
 PICTURE_URI = re.compile(r"pictures/[0-9a-f]{2}/([0-9a-f]{64})\.(?:png|jpg|webp)")
 
 

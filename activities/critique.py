@@ -1,0 +1,18 @@
+from imageloop.activities.paid_step import paid_step
+from imageloop.activities.resources import Resources
+from imageloop.activities.storing import with_store
+from imageloop.domain.events import Event
+from imageloop.domain.messages import Judge
+from imageloop.prompting import critic
+from imageloop.providers.base import Chat
+from imageloop.providers.service import Service
+
+
+async def critique(resources: Resources, step: Judge) -> Event:
+    """Judge one picture."""
+
+    async def judge(service: Service[Chat]) -> Event:
+        picture = await with_store(resources.archive.picture, step.image.uri)
+        return await critic.critique(service, picture, brief=step.brief, questions=step.questions)
+
+    return await paid_step(resources, "critic", resources.services.critic, step, judge)

@@ -1,0 +1,62 @@
+"""A run's first step. The workflow can't read settings or the store, so this gives it a plan."""
+
+import asyncio
+import secrets
+
+from temporalio import activity
+
+from imageloop import sandbox
+from imageloop.activities.failures import retried_while_the_store_is_down
+from imageloop.activities.resources import Resources
+from imageloop.activities.storing import run_key
+from imageloop.callbacks import check_callback
+from imageloop.domain.events import FORMAT, Event, Started
+from imageloop.domain.messages import Plan
+from imageloop.domain.names import ACTIVITY_PREFIX
+from imageloop.domain.request import SEEDS, Request, Rerun
+from imageloop.domain.run import portable
+from imageloop.errors import BadInput, Conflict
+
+
+async def open_run(resources: Resources, request: Request) -> Plan:
+    with retried_while_the_store_is_down():
+        return await asyncio.to_thread(_plan, resources, request)
+
+
+def _plan(resources: Resources, request: Request) -> Plan:
+    archive, info = resources.archive, activity.info()
+    if finished := archive.manifest(str(info.workflow_id)):
+        if finished.request != request:
+            raise Conflict.other_request(str(info.workflow_id))
+        return Plan(finished=portable(finished.result))
+    check_callback(resources.settings, request.callback_url)
+    kept = _kept(resources, request.rerun) if request.rerun else []
+    started = Started(
+        request=request,
+        round=request.rerun.from_round if request.rerun else 1,
+        format=FORMAT if info.activity_type.startswith(ACTIVITY_PREFIX) else 1,
+    )
+    seed = secrets.randbelow(SEEDS // 2) if request.seed is None else request.seed
+    plan = resources.plan.model_copy(update={"events": [*kept, started], "seed": seed})
+    if kept:  # So that `prune` sees which pictures this run uses.
+        archive.store.put(f"{run_key()}/plan.json", plan.model_dump_json().encode())
+    return plan
+
+
+def _kept(resources: Resources, rerun: Rerun) -> list[Event]:
+    archive = resources.archive
+    source = archive.manifest(rerun.id) or archive.manifest(rerun.id, failed=True)
+    if not source:
+        raise BadInput(f"rerun: the store has no ended run {rerun.id}")
+    if rerun.from_round > len(source.result.rounds) + 1:
+        raise BadInput(f"rerun: from_round must be from 1 to {len(source.result.rounds) + 1}")
+    toy = sandbox.NOTE in source.result.warnings
+    if toy and rerun.from_round > 1 and resources.settings.profile != "sandbox":
+        raise BadInput("rerun: those rounds are the sandbox's, so with real models from_round must be 1")
+    return [
+        event
+        for event in source.events
+        if event.round < rerun.from_round
+        and event.type not in ("review", "ended")
+        and not (event.type == "reviewed" and event.review.action == "approve")
+    ]

@@ -1,0 +1,19 @@
+"""What a worker gives its activities."""
+
+from dataclasses import dataclass
+
+from imageloop.activities.in_flight import StepsInFlight
+from imageloop.domain.messages import Plan
+from imageloop.providers.factory import Services
+from imageloop.settings import Settings
+from imageloop.storage.runs import Archive
+
+
+@dataclass(frozen=True)
+class Resources:
+    settings: Settings
+    archive: Archive
+    services: Services
+    steps: StepsInFlight
+    plan: Plan  # What is the same for all of this worker's runs
+    outage_seconds: float

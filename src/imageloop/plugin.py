@@ -1,0 +1,214 @@
+"""The one place where the workflows and activities are wired into a Temporal worker."""
+
+import asyncio
+import dataclasses
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Worker, WorkerConfig, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from imageloop.activities.definitions import activities, format_1_activities
+from imageloop.activities.in_flight import StepsInFlight
+from imageloop.activities.resources import Resources
+from imageloop.domain.messages import Plan, Tries
+from imageloop.domain.names import TASK_QUEUE
+from imageloop.errors import BadSettings
+from imageloop.nexus import ImageLoopHandler
+from imageloop.providers.factory import Services, open_services
+from imageloop.providers.functions import CriticFunction, Function, GeneratorFunction
+from imageloop.roles import ROLES, Role, RoleName
+from imageloop.settings import Settings, load_settings
+from imageloop.storage import open_store
+from imageloop.storage.runs import Archive, cluster_name
+from imageloop.workflows.loop import ImageLoop
+from imageloop.workflows.picture import PicturePiece
+from imageloop.workflows.webhook import Webhook
+
+WORKFLOWS = [ImageLoop, Webhook, PicturePiece]
+PASSED_THROUGH = ("imageloop.domain", "imageloop.errors")  # Pure, and slow to import for each run
+SHARED_WITH_ROLE_WORKERS = (
+    "interceptors",
+    "identity",
+    "max_heartbeat_throttle_interval",
+    "graceful_shutdown_timeout",
+)
+UNLIMITED_CALLS = 200
+RATE_LIMITED_CALLS = 64
+LONE_OUTAGE_SECONDS = 2.5  # Someone is watching a lone command: say soon that a service is down.
+
+# The SDK's remark on a step that ended just as it was cancelled, which is routine when candidates race.
+warnings.filterwarnings("ignore", "Cannot find activity to cancel")
+
+
+@dataclasses.dataclass(frozen=True)
+class Duties:
+    """What one of imageloop's own workers takes on."""
+
+    queues: Sequence[str] = ()
+    roles: Sequence[RoleName] = ROLES
+    loop: bool = True  # Whether it runs the workflows too
+    lasting: bool = False  # Whether it outlives its runs, and so waits out an outage
+
+
+class ImageLoopPlugin(SimplePlugin):
+    """Give it to a Temporal client, worker or replayer, and each such worker runs the loop on its own queue.
+
+    `generator` and `critic` are your own async functions, in place of the ones that the settings name.
+    """
+
+    def __init__(
+        self,
+        *,
+        generator: GeneratorFunction | None = None,
+        critic: CriticFunction | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        super().__init__("imageloop", workflows=WORKFLOWS, workflow_runner=_passing_the_domain_through)
+        own: dict[RoleName, Function | None] = {"generator": generator, "critic": critic}
+        self.functions = {name: function for name, function in own.items() if function}
+        self.settings = (settings or load_settings()).with_functions(self.functions)
+        self.duties, self.embedded = Duties(lasting=True), False
+        self.archive = Archive(open_store(self.settings))
+        self.steps = StepsInFlight(self.archive.store)
+        self._resources: dict[str, Resources] = {}
+        self._role_queues: set[str] = set()
+        self._services, self._users = Services(), 0
+        self._stack, self._opening = AsyncExitStack(), asyncio.Lock()
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        queue = config["task_queue"]
+        if queue in self._role_queues:  # Made below, on a client that has this plugin.
+            return config
+        for name in self.duties.roles:
+            self.settings.role(name)  # Wrong settings are reported here, not when the worker runs.
+        config["activities"] = [*config.get("activities", []), *self._activities(queue)]
+        config["nexus_service_handlers"] = [*config.get("nexus_service_handlers", []), ImageLoopHandler()]
+        return super().configure_worker(config)
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        if worker.task_queue in self._role_queues:
+            return await next(worker)
+        async with self.role_workers(worker.config(active_config=True)) as others:
+            await run_together([worker, *others], [next(worker), *(other.run() for other in others)])
+
+    @asynccontextmanager
+    async def role_workers(self, main: WorkerConfig) -> AsyncIterator[list[Worker]]:
+        """Get ready for a worker's runs, and give a worker for each role: Temporal limits only by queue."""
+        client, queue, settings = main["client"], main["task_queue"], self.settings
+        store_id = await asyncio.to_thread(self.archive.identity)
+        if not self.embedded:
+            name = cluster_name(client.service_client.config.target_host, client.namespace)
+            await asyncio.to_thread(self.archive.note_cluster, name)
+        async with self._shared_services() as services:
+            taken = [service.role for service in services.by_role().values()]
+            patient = self.duties.lasting or "outage_seconds" in settings.model_fields_set
+            self._resources[queue] = Resources(
+                settings,
+                self.archive,
+                services,
+                self.steps,
+                self._plan(queue, taken, store_id),
+                settings.outage_seconds if patient else LONE_OUTAGE_SECONDS,
+            )
+            self._role_queues |= {f"{queue}.{role.name}" for role in taken}
+            shared: Any = {name: value for name, value in main.items() if name in SHARED_WITH_ROLE_WORKERS}
+            yield [
+                Worker(
+                    client,
+                    task_queue=f"{queue}.{role.name}",
+                    activities=self._activities(queue),
+                    max_concurrent_activities=_slots(role),
+                    max_task_queue_activities_per_second=None if self.embedded else _rate(role, taken),
+                    **shared,
+                )
+                for role in taken
+            ]
+
+    @asynccontextmanager
+    async def _shared_services(self) -> AsyncIterator[Services]:
+        """The first of this plugin's workers opens them, and the last closes them."""
+        async with self._opening:
+            if not self._users:
+                self._services = await self._stack.enter_async_context(
+                    open_services(
+                        self.settings,
+                        self.duties.roles,
+                        on_cluster=not self.embedded,
+                        functions=self.functions,
+                    )
+                )
+                await self._stack.enter_async_context(self.steps.open(self.settings.grace_seconds))
+            self._users += 1
+        try:
+            yield self._services
+        finally:
+            async with self._opening:
+                self._users -= 1
+                if not self._users:
+                    await self._stack.aclose()
+
+    def _activities(self, queue: str) -> list[Callable[..., Any]]:
+        def resources() -> Resources:
+            return self._resources[queue]
+
+        ours = bool(self.duties.queues) or queue == TASK_QUEUE
+        return activities(resources) + (format_1_activities(resources) if ours else [])
+
+    def _plan(self, queue: str, taken: list[Role], store_id: str) -> Plan:
+        known: dict[RoleName, Role] = {}
+        for name in ROLES:
+            with suppress(BadSettings):  # A worker needn't know the roles that it doesn't take.
+                known[name] = self.settings.role(name)
+        here = {role.name for role in taken if not role.limited}
+        attributes = self.settings.search_attributes
+        return Plan(
+            candidates=_default_candidates(known.get("generator")),
+            # On a queue of its own, a limited role's calls wait in order of priority, for any machine.
+            queues={name: f"{queue}.{name}" for name in ROLES if name not in here},
+            tries={name: Tries(timeout=role.timeout, attempts=role.attempts) for name, role in known.items()},
+            store_id=store_id,
+            public_url=self.settings.public_url,
+            search_attributes=self.embedded if attributes is None else attributes,
+        )
+
+
+async def run_together(workers: list[Worker], runs: Sequence[Awaitable[None]]) -> None:
+    """Until one worker stops or fails; then the others stop too."""
+    tasks = [asyncio.ensure_future(run) for run in runs]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stops = [asyncio.create_task(worker.shutdown()) for worker in workers]
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for stop in stops:
+            stop.cancel()
+    if error := next(filter(None, outcomes), None):
+        raise error
+
+
+def _passing_the_domain_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    runner = runner or SandboxedWorkflowRunner()
+    if not isinstance(runner, SandboxedWorkflowRunner):
+        return runner
+    return dataclasses.replace(
+        runner, restrictions=runner.restrictions.with_passthrough_modules(*PASSED_THROUGH)
+    )
+
+
+def _slots(role: Role) -> int:
+    return role.concurrency or min(role.rate_per_minute, RATE_LIMITED_CALLS) or UNLIMITED_CALLS
+
+
+def _rate(role: Role, taken: list[Role]) -> float | None:
+    """Calls a second. Roles that share a limit share it evenly."""
+    return role.rate_per_minute / 60 / sum(other.quota == role.quota for other in taken) or None
+
+
+def _default_candidates(generator: Role | None) -> int:
+    """Two, unless the second would only wait. A generator on another machine is taken to be one GPU."""
+    # Ten a minute is one for each time that a picture takes.
+    return 1 if not generator or generator.concurrency == 1 or 0 < generator.rate_per_minute <= 10 else 2

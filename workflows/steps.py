@@ -1,0 +1,84 @@
+"""Taking one step that calls a model. Temporal retries it; what is left of a failure is a `Problem`."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
+
+from imageloop.domain.events import Event, Problem, read_event
+from imageloop.domain.messages import OUTAGE, RATE_LIMIT, ROLE_NOT_TAKEN, Plan, Step, Tries
+from imageloop.domain.names import WAITING_MEMO
+from imageloop.domain.text import one_line
+from imageloop.workflows import format1, labels, policies
+
+
+class Steps:
+    def __init__(self, plan: Plan, changed: Callable[[], None]) -> None:
+        self.plan, self.changed = plan, changed
+        self.under_way: dict[str, Step] = {}
+        self.waiting: dict[str, tuple[str, float]] = {}  # For what, and when it is next tried
+
+    def count(self, kind: type[Step]) -> int:
+        return sum(isinstance(step, kind) for step in self.under_way.values())
+
+    async def take(self, step: Step) -> Event:
+        self.under_way[step.id] = step
+        self.changed()
+        try:
+            return await self._outcome(step.model_copy(update={"store_id": self.plan.store_id}))
+        except ActivityError as error:
+            return _problem(step, error)
+        finally:
+            del self.under_way[step.id]
+            if self.waiting.pop(step.id, None):
+                workflow.upsert_memo({WAITING_MEMO: self.waiting})
+
+    async def _outcome(self, step: Step) -> Event:
+        tries = self.plan.tries.get(step.role, Tries())
+        if not format1.applies():
+            try:
+                return await self._execute(step, policies.usual(tries))
+            except ActivityError as error:
+                cause = error.cause
+                if isinstance(cause, ApplicationError) and cause.non_retryable:
+                    raise
+                if isinstance(cause, ApplicationError) and cause.type in (OUTAGE, RATE_LIMIT):
+                    await self._wait(step, cause)
+        # The service is away, or crashes and waits used up attempts. Neither is the service's failure.
+        return await self._execute(step, policies.waiting(tries))
+
+    async def _wait(self, step: Step, cause: ApplicationError) -> None:
+        delay = cause.next_retry_delay or policies.FIRST_BACKOFF
+        self.waiting[step.id] = cause.message, (workflow.now() + delay).timestamp()
+        workflow.upsert_memo({WAITING_MEMO: self.waiting})
+        self.changed()
+        await workflow.sleep(delay, summary=f"waiting for the {step.role}")
+
+    async def _execute(self, step: Step, policy: dict[str, Any], queue: str | None = None) -> Event:
+        try:
+            result = await workflow.execute_activity(
+                format1.activity_name(step.name),
+                step.model_dump(mode="json"),
+                activity_id=step.id,
+                summary=labels.step_summary(step),
+                task_queue=queue or self.plan.queues.get(step.role),
+                **policy,
+            )
+        except ActivityError as error:
+            if is_cancelled_exception(error):
+                raise asyncio.CancelledError from None
+            if getattr(error.cause, "type", None) == ROLE_NOT_TAKEN:  # The workers were split since it began.
+                return await self._execute(step, policy, f"{workflow.info().task_queue}.{step.role}")
+            raise
+        return read_event(result)
+
+
+def _problem(step: Step, error: ActivityError) -> Event:
+    if isinstance(error.cause, ApplicationError) and error.cause.details:
+        return read_event(error.cause.details[0])
+    message = one_line(f"the {step.role} failed: {error.cause}")
+    return Problem(
+        at=workflow.now(), round=step.round, slot=step.slot, role=step.role, kind="failed", message=message
+    )
