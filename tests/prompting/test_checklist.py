@@ -4,6 +4,7 @@ from imageloop.domain.request import Brief
 from imageloop.prompting.checklist import INSTRUCTIONS, plain_checks, write_checks
 from imageloop.prompting.wording import rephrased, shows, things_listed
 from imageloop.providers import chat_for
+from imageloop.providers.errors import Flaky
 from imageloop.providers.service import Service
 from imageloop.roles import Role
 from tests.support.wire import Answer, Wire, completion
@@ -136,12 +137,17 @@ async def test_a_thing_that_the_model_left_out_is_still_checked():
 
 @pytest.mark.parametrize(
     "reply",
-    [Answer({}, 401), Answer({}, 500), completion("I like cats."), completion({"questions": ["Why?", 3]})],
+    [completion("I like cats."), completion({"questions": ["Why?", 3]})],
 )
-async def test_a_failing_model_leaves_the_plain_checks_and_a_warning(reply):
+async def test_an_unusable_reply_leaves_the_plain_checks_and_a_warning(reply):
     listed, _ = await written("a cat", reply, must=["a hat"])
     assert listed.questions == plain_checks(Brief(prompt="a cat", must=["a hat"]))
     assert len(listed.warnings) == 1
+
+
+async def test_a_failing_service_is_left_to_the_caller_to_retry():
+    with pytest.raises(Flaky):
+        await written("a cat", Answer({}, 500))
 
 
 def test_a_small_model_is_asked_the_opposite_of_an_avoid_check():

@@ -95,9 +95,7 @@ def _cases_in(path: Path, encoding: str | None, flags: dict[str, Any]) -> list[C
     if not table.rows:
         raise BadInput(f"{path.name}: there are no rows under the header")
     if table.encoding and not encoding:
-        say(
-            f"{path.name} is not Unicode, and was read as {table.encoding}. If that is wrong, give --encoding."
-        )
+        say(f"{path.name} was read as {table.encoding}, as it is not Unicode; --encoding names another.")
     return [case(row) for row in table.rows]
 
 

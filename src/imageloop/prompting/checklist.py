@@ -11,7 +11,6 @@ from imageloop.prompting import vetting, wording
 from imageloop.prompting.ask import MAX_LINE, ask, schema_of
 from imageloop.prompting.replies import Unreadable, fields
 from imageloop.providers.base import Ask, Chat, Reply
-from imageloop.providers.errors import ProviderError
 from imageloop.providers.service import Service
 
 MAX_WRITTEN = 8
@@ -37,7 +36,7 @@ def plain_checks(brief: Brief) -> list[str]:
 
 
 async def write_checks(service: Service[Chat] | None, brief: Brief) -> Listed:
-    """The plain checks, then small ones. A model that fails costs a warning and no more."""
+    """The plain checks, then small ones. An unusable reply costs a warning; a `ProviderError` is raised."""
     request = one_line(brief.prompt, MAX_LINE)
     written = await _ask_for_checks(service, request) if service else Listed(questions=[])
     plain, things = plain_checks(brief), wording.things_listed(request)
@@ -51,17 +50,13 @@ async def write_checks(service: Service[Chat] | None, brief: Brief) -> Listed:
 
 async def _ask_for_checks(service: Service[Chat], request: str) -> Listed:
     question = Ask("checks", f"{INSTRUCTIONS}\nRequest: {request}", schema_of(ChecksReply), max_tokens=256)
-    try:
-        answer = await ask(service, question, _read)
-    except ProviderError as error:
-        return Listed(questions=[], warnings=[_warning(str(error))])
-
+    answer = await ask(service, question, _read)
     offered = answer.value or []
     usable = [text for text in offered if len(text) <= MAX_LENGTH and vetting.is_fair(text, request)]
     problem = answer.problem or ("none of its questions fit the request" if offered and not usable else "")
     return Listed(
         questions=usable,
-        warnings=[_warning(problem)] if problem else [],
+        warnings=[no_checks_warning(problem)] if problem else [],
         input_tokens=answer.input_tokens,
         output_tokens=answer.output_tokens,
     )
@@ -83,5 +78,5 @@ def _new(questions: list[str], asked: list[str]) -> list[str]:
     return list(by_gist.values())[known:]
 
 
-def _warning(problem: str) -> str:
+def no_checks_warning(problem: str) -> str:
     return one_line(f"the refiner wrote no checks, so only those that need no model are used: {problem}")

@@ -11,10 +11,10 @@ from imageloop.domain.request import Brief, Request
 from imageloop.domain.verdicts import Verdict, verdict
 from imageloop.errors import BadInput
 from imageloop.pictures import MAX_BYTES
-from imageloop.prompting.checklist import write_checks
+from imageloop.prompting.checklist import no_checks_warning, write_checks
 from imageloop.prompting.critic import critique
 from imageloop.providers.base import Chat
-from imageloop.providers.errors import Refused
+from imageloop.providers.errors import ProviderError, Refused
 from imageloop.providers.service import Service
 
 AT_ONCE = 4  # For a critic with no limit of its own
@@ -77,8 +77,15 @@ class Judge:
     def _checks(self, brief: Brief) -> asyncio.Task[Listed]:
         key = brief.model_dump_json()
         if key not in self.checks:
-            self.checks[key] = asyncio.create_task(write_checks(self.refiner, brief))
+            self.checks[key] = asyncio.create_task(self._write_checks(brief))
         return self.checks[key]
+
+    async def _write_checks(self, brief: Brief) -> Listed:
+        try:
+            return await write_checks(self.refiner, brief)
+        except ProviderError as error:
+            plain = await write_checks(None, brief)
+            return plain.model_copy(update={"warnings": [no_checks_warning(str(error))]})
 
 
 def _read(path: Path) -> bytes:
