@@ -115,7 +115,7 @@ async def _judge_and_print(cases: list[Case], as_json: bool) -> Counter[str]:
 
     counts: Counter[str] = Counter()
     warned: set[str] = set()
-    async with open_services(settings, roles) as services:
+    async with open_services(settings, roles, retrying=True) as services:
         assert services.critic
         status = progress()
         with progress_bar(len(cases), note=lambda: status.note) as advance:

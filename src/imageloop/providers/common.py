@@ -10,7 +10,6 @@ from imageloop.domain.text import one_line
 from imageloop.errors import Unavailable
 from imageloop.providers.base import Notes
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.http import redact
 from imageloop.roles import Role
 
 DEFAULT_STEPS = 30
@@ -27,7 +26,7 @@ def from_base64(text: str) -> bytes:
 
 def quoted(role: Role, said: object, limit: int = 200) -> str:
     """A service's own words, fit for a message."""
-    return one_line(redact(role, str(said)), limit)
+    return one_line(role.redact(str(said)), limit)
 
 
 def not_on_offer(role: Role, setting: str, wanted: str, offers: Iterable[str]) -> Rejected:

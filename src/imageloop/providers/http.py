@@ -31,7 +31,9 @@ class Http:
 
     def __init__(self, role: Role, *, basic_auth: bool = False, max_bytes: int = MAX_REPLY_BYTES) -> None:
         self.role, self.max_bytes = role, max_bytes
-        self.authorization = f"Basic {basic(role.key)}" if basic_auth else f"Bearer {role.key}"
+        self.authorization = (
+            f"Basic {b64encode(role.key.encode()).decode()}" if basic_auth else f"Bearer {role.key}"
+        )
 
     @cached_property
     def client(self) -> httpx.AsyncClient:
@@ -86,23 +88,10 @@ class Http:
         response.aiter_bytes = limited  # type: ignore[method-assign, assignment]
 
 
-def basic(key: str) -> str:
-    return b64encode(key.encode()).decode()
-
-
-def redact(role: Role, text: str) -> str:
-    """Services echo keys, in errors and even in replies."""
-    if len(role.key) < 6:  # A placeholder such as "x" is no secret, and would match ordinary words.
-        return text
-    for form in (role.key, json.dumps(role.key)[1:-1], basic(role.key), role.key.partition(":")[2]):
-        text = text.replace(form, "[key]") if len(form) >= 6 else text
-    return text
-
-
 def connection_failure(role: Role, cause: BaseException) -> Down | Flaky:
     if not isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         return Flaky(f"{role.label} dropped the connection ({type(cause).__name__})")
-    reason = one_line(redact(role, str(cause)), 80) or "no answer"
+    reason = one_line(role.redact(str(cause)), 80) or "no answer"
     return Down(f"{role.label} can't be reached ({reason}); check {role.variable('URL')}")
 
 
@@ -133,7 +122,7 @@ def error_text(role: Role, body: bytes) -> str:
     for name in ("error", "message", "detail"):
         if isinstance(found, dict) and found.get(name):
             found = found[name]
-    return one_line(redact(role, str(found)), 200) or "(no text)"
+    return one_line(role.redact(str(found)), 200) or "(no text)"
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

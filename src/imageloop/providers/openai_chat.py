@@ -13,7 +13,7 @@ from imageloop.providers.base import Ask, Chat, Reply, Token
 from imageloop.providers.chat_dialect import Dialect
 from imageloop.providers.common import quoted
 from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
-from imageloop.providers.http import Http, connection_failure, error_text, failure, redact
+from imageloop.providers.http import Http, connection_failure, error_text, failure
 from imageloop.providers.model_list import list_models
 from imageloop.providers.thinking import shows_thinking
 from imageloop.roles import Role
@@ -141,8 +141,8 @@ def _read_completion(role: Role, completion: Any) -> tuple[Reply, bool]:
         text, refusal = "", refusal or "a content filter stopped it"
     usage = completion.get("usage")
     reply = Reply(
-        text=redact(role, text),
-        refusal=redact(role, str(refusal)),
+        text=role.redact(text),
+        refusal=role.redact(str(refusal)),
         cut_off=finish == "length",
         tokens=_tokens(choice.get("logprobs")),
         input_tokens=_count(usage, "prompt_tokens"),
