@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -18,10 +17,6 @@ if TYPE_CHECKING:
     from temporalio.client import Client
     from temporalio.converter import DataConverter
     from temporalio.runtime import Runtime
-
-
-def uses_cluster() -> bool:
-    return any(os.environ.get(f"TEMPORAL_{name}") for name in ("ADDRESS", "PROFILE", "CONFIG_FILE"))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Cluster or embedded. A client chooses once, and all that differs between the two is here."""
 
 import asyncio
+import os
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import (
@@ -14,7 +15,7 @@ from contextlib import (
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from imageloop.client.connection import Temporal, connect, uses_cluster
+from imageloop.client.connection import Temporal, connect
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.text import one_line
 from imageloop.embedded import leases
@@ -138,7 +139,8 @@ class Embedded:
 
 
 def choose(settings: Settings, client: "Client | None") -> Cluster | Embedded:
-    return Cluster(settings, client) if client or uses_cluster() else Embedded(settings)
+    named = any(os.environ.get(f"TEMPORAL_{name}") for name in ("ADDRESS", "PROFILE", "CONFIG_FILE"))
+    return Cluster(settings, client) if client or named else Embedded(settings)
 
 
 def _usual_ui(address: str) -> str | None:

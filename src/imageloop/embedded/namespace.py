@@ -17,7 +17,7 @@ RETENTION = timedelta(days=30)  # The server's own is a day.
 ATTRIBUTES = dict.fromkeys((OUTCOME_ATTRIBUTE, BATCH_ATTRIBUTE), IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD)
 
 
-async def has_search_attributes(client: Client) -> bool:
+async def _has_search_attributes(client: Client) -> bool:
     with suppress(RPCError):
         request = ListSearchAttributesRequest(namespace=client.namespace)
         found = await client.operator_service.list_search_attributes(request, retry=True)
@@ -31,7 +31,7 @@ async def set_up(client: Client) -> None:
     update.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
     add = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=ATTRIBUTES)
     for _ in range(100):
-        if await has_search_attributes(client):
+        if await _has_search_attributes(client):
             return
         try:
             await client.workflow_service.update_namespace(update, retry=True)
