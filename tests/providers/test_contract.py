@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import threading
+from base64 import b64encode
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,6 @@ import pytest
 
 from imageloop import pictures
 from imageloop.providers.errors import Busy, Down, Flaky, Rejected
-from imageloop.providers.http import basic
 from tests.support.fake_comfyui import FakeComfyUI
 from tests.support.fake_generators import FakeA1111, FakeImagesApi, FakeOvh
 from tests.support.orders import DownNotes, cancel, order, until
@@ -94,7 +94,11 @@ async def test_one_draw_is_one_submission_and_every_call_has_the_key(backend):
     await backend.generator.draw(order())
     assert len(backend.server.submissions) == 1
     [sent] = {call.headers["authorization"] for call in backend.server.calls}
-    assert sent == (f"Basic {basic(KEY)}" if backend.generator.role.kind == "a1111" else f"Bearer {KEY}")
+    assert sent == (
+        f"Basic {b64encode(KEY.encode()).decode()}"
+        if backend.generator.role.kind == "a1111"
+        else f"Bearer {KEY}"
+    )
 
 
 @remote
