@@ -38,7 +38,9 @@ def hold(models, step):
 
 
 def assert_whole(result, models, repeated=None):
-    assert (result["accepted"], len(result["rounds"]), result["usage"]["images"]) == (True, 2, 2)
+    assert (result["accepted"], len(result["rounds"])) == (True, 2)
+    assert result["usage"]["images"] == models.count("generate")
+    assert result["usage"]["calls"] == models.count("refine", "checks", "critique")
     calls = {step: models.count(step) for step in WITHOUT_A_CRASH}
     assert calls == {step: count + (step == repeated) for step, count in WITHOUT_A_CRASH.items()}
 
