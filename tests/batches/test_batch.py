@@ -160,7 +160,7 @@ def test_rows_that_wait_for_review_make_room_and_are_collected_later(machine):
 
 
 async def test_an_interactive_run_goes_before_a_batchs_backlog(start_worker, models):
-    client = await start_worker(IMAGELOOP_GENERATOR__CONCURRENCY=1)
+    client = await start_worker(IMAGELOOP_GENERATOR__CONCURRENCY=1, IMAGELOOP_SEARCH_ATTRIBUTES=True)
     release = threading.Event()
     models.script("generate", lambda call: release.wait(60) and models.usual(call))
     cluster = await client.cluster()
