@@ -29,7 +29,8 @@ from imageloop.workflows.picture import PicturePiece
 from imageloop.workflows.webhook import Webhook
 
 WORKFLOWS = [ImageLoop, Webhook, PicturePiece]
-PASSED_THROUGH = ("imageloop.domain", "imageloop.errors")  # Pure, and slow to import for each run
+# The domain is pure, and slow to import for each run. A second copy of Pillow would break the first.
+PASSED_THROUGH = ("imageloop.domain", "imageloop.errors", "PIL")
 SHARED_WITH_ROLE_WORKERS = (
     "interceptors",
     "identity",
