@@ -82,6 +82,6 @@ async def soak():
 async def measure(_options):
     seconds = [seconds_to_recover(step) for step in ("refine", "checks", "generate", "critique")]
     detail = f"the worst of four steps; median {statistics.median(seconds):.1f}"
-    yield Figure("seconds from a new worker's start until work goes on", max(seconds), detail, at_most=10)
+    yield Figure("seconds from a new worker's start until work goes on", max(seconds), detail, at_most=7)
     async for figure in soak():
         yield figure
