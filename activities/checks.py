@@ -9,7 +9,6 @@ async def checks(resources: Resources, step: ListChecks) -> Event:
     """Write the questions that the run's pictures are judged by."""
     return await paid_step(
         resources,
-        "refiner",
         resources.services.refiner,
         step,
         lambda service: write_checks(service if step.ask_model else None, step.brief),

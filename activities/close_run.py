@@ -11,6 +11,7 @@ from imageloop.activities.storing import run_key
 from imageloop.domain.messages import Closing, Manifest
 from imageloop.domain.result import Status
 from imageloop.domain.run import Run, portable
+from imageloop.storage import setups
 from imageloop.storage.accounts import Account
 
 
@@ -35,5 +36,6 @@ def _store(resources: Resources, closing: Closing) -> Status | None:
     stored = resources.archive.save(manifest)
     if stored is manifest:
         telemetry.ended(manifest.result)
+        setups.remember(resources.archive.store, run)
     differs = stored.execution == manifest.execution and stored.result != Run(run.id, closing.events).status()
     return portable(stored.result) if differs else None

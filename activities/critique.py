@@ -13,6 +13,8 @@ async def critique(resources: Resources, step: Judge) -> Event:
 
     async def judge(service: Service[Chat]) -> Event:
         picture = await with_store(resources.archive.picture, step.image.uri)
-        return await critic.critique(service, picture, brief=step.brief, questions=step.questions)
+        return await critic.critique(
+            service, picture, brief=step.brief, questions=[check.question for check in step.typed]
+        )
 
-    return await paid_step(resources, "critic", resources.services.critic, step, judge)
+    return await paid_step(resources, resources.services.critic, step, judge)

@@ -1,4 +1,4 @@
-"""One picture: drawn, decoded, checked and stored."""
+"""One picture: drawn or edited, decoded, fitted and stored."""
 
 import asyncio
 import uuid
@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from imageloop import pictures
+from imageloop.activities.canvas import Canvas
 from imageloop.activities.paid_step import CountedService, paid_step
 from imageloop.activities.resources import Resources
 from imageloop.activities.storing import step_key, with_store
@@ -17,6 +18,7 @@ from imageloop.providers.base import Generator, Order
 from imageloop.providers.errors import Flaky
 from imageloop.providers.http import error_text
 from imageloop.storage import Store
+from imageloop.storage.runs import Archive
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class StoredNotes:
 
 
 async def generate(resources: Resources, step: Draw) -> Event:
-    store, generator = resources.archive.store, resources.services.generator
+    archive, service = resources.archive, resources.services.by_role().get(step.by)
     order = Order(
         job_id=str(uuid.uuid5(uuid.NAMESPACE_URL, step_key())),
         prompt=step.prompt.prompt,
@@ -43,39 +45,48 @@ async def generate(resources: Resources, step: Draw) -> Event:
         seed=step.seed,
         width=step.width,
         height=step.height,
-        notes=StoredNotes(store, step_key()),
+        notes=StoredNotes(archive.store, step_key()),
     )
 
     async def abandon() -> None:
-        if generator:
+        if service:
             with suppress(ImageLoopError, TimeoutError):
                 async with asyncio.timeout(5):
-                    await generator.provider.abandon(order)
+                    await service.provider.abandon(order)
 
-    return await paid_step(
-        resources, "generator", generator, step, lambda service: _draw(service, order, step, store), abandon
-    )
+    return await paid_step(resources, service, step, lambda it: _draw(it, order, step, archive), abandon)
 
 
 async def _draw(
-    service: CountedService[Generator], order: Order, step: Draw, store: Store
+    service: CountedService[Generator], order: Order, step: Draw, archive: Archive
 ) -> Drawn | Problem:
-    role = service.role
-    service.has_job = lambda: service.provider.has_job(order)
-    data = await service.call(lambda generator: generator.draw(order))
+    role, generator = service.role, service.provider
+    canvas = await with_store(Canvas, step, generator, archive)
+    order = await asyncio.to_thread(canvas.order, order)
+    service.has_job = lambda: generator.has_job(order)
+    data = await service.call(lambda _: generator.draw(order))
     try:
         image, blank = await asyncio.to_thread(pictures.inspect, data)
     except BadInput as error:
         said = f": {error_text(role, data)}" if data[:100].lstrip()[:1] in (b"{", b"<") else ""
         raise Flaky(f"{role.label} sent a bad picture ({error}){said}") from None
     if blank:
-        return Problem(role="generator", kind="blank", message=f"{role.label} sent a blank picture")
-    await with_store(store.put, image.uri, data)
+        return Problem(role=role.name, kind="blank", message=f"{role.label} sent a blank picture")
+    data, image, warnings = await asyncio.to_thread(canvas.finish, data, image)
+    await with_store(archive.store.put, image.uri, data)
 
-    ignored = [name for name in step.asked_for if name in service.provider.ignores]
-    warnings = [f"{name} has no effect: {role.label} doesn't take it" for name in ignored]
-    if role.kind != "openai" and clip_tokens(order.prompt) > CLIP_TOKENS:
+    ignored = [name for name in step.asked_for if name in generator.ignores]
+    warnings += [f"{name} has no effect: {role.label} doesn't take it" for name in ignored]
+    warnings += generator.warnings
+    if generator.prompt_style == "clip" and clip_tokens(order.prompt) > CLIP_TOKENS:
         warnings.append(
             f"The prompt is longer than the {CLIP_TOKENS} tokens that SDXL reads; its end may be lost."
         )
-    return Drawn(seed=order.seed, image=image, warnings=warnings)
+    sent = order.instruction if order.image and generator.editing.instruction else order.prompt
+    return Drawn(
+        seed=order.seed,
+        image=image,
+        prompt=None if sent == step.prompt.prompt else sent,
+        parent=canvas.parent,
+        warnings=warnings,
+    )

@@ -15,20 +15,20 @@ from imageloop.activities.reply_cache import cached
 from imageloop.activities.resources import Resources
 from imageloop.activities.storing import run_key, step_key, with_store
 from imageloop.domain.events import Event, Problem, event_shape
-from imageloop.domain.messages import Step
+from imageloop.domain.messages import Draw, Step
 from imageloop.domain.result import Usage
-from imageloop.errors import BadSettings
+from imageloop.errors import BadSettings, OverBudget
 from imageloop.providers.base import Ask, Chat, Odds, Reply
 from imageloop.providers.errors import ProviderError, Rejected
 from imageloop.providers.service import P, Service
-from imageloop.roles import RoleName
 from imageloop.sandbox import NOTE
 from imageloop.storage.accounts import Account
 from imageloop.storage.runs import digest
 
 T = TypeVar("T")
 
-MAX_LOST_CALLS = 5  # A reply that kills its worker must not be bought for ever.
+MAX_LOST_TRIES = 8  # A reply that kills its worker must not be bought for ever.
+PICTURE_TOKENS = 1600
 REPLY = TypeAdapter(Reply)
 NOT_SHARED = (
     "this worker's store ({}) is not the one that the run began with; "
@@ -42,12 +42,15 @@ class CountedService(Service[P]):
     def __init__(self, service: Service[P], account: Account, step: Step, flight: StepInFlight) -> None:
         super().__init__(service.provider, service.limits)
         self.account, self.step, self.flight = account, step, flight
-        self.answered = 0
+        self.asked, self.seconds = 0, 0.0
+        self.guess: float | None = None  # What the next chat call may cost
         self.has_job: Callable[[], Awaitable[bool]] = _no  # Whether a job is out that is paid for already
 
     async def complete(self: "CountedService[Chat]", ask: Ask) -> Reply:
+        self.asked += 1
+        pictures = bool(ask.picture) + len(ask.references)
+        self.guess = self.role.chat_cost(len(ask.text) // 3 + PICTURE_TOKENS * pictures, ask.max_tokens)
         key = f"{step_key()}.{digest(ask.name + ask.text)}.reply"
-        self.answered += 1
         return await cached(self.account.store, key, REPLY, lambda: Service.complete(self, ask))
 
     async def call(self, work: Callable[[P], Awaitable[T]]) -> T:
@@ -55,26 +58,41 @@ class CountedService(Service[P]):
             return await super().call(work)
 
     async def send(self, work: Callable[[P], Awaitable[T]]) -> T:
-        name = activity.info().activity_id
-        charge = Usage(images=1) if self.role.name == "generator" else Usage(calls=1)
+        name, role = activity.info().activity_id, self.role
         with self.flight.calling():
             if await self.has_job():
-                return await super().send(work)
-            calls = await with_store(self.account.charge, name, charge, self.step.budget)
+                charge = Usage()
+            elif role.draws:
+                charge = Usage(images=1, cost=role.prices[0] if role.prices else None)
+            else:  # If no reply says what it really cost, the guess stands.
+                charge = Usage(calls=1, cost=self.guess)
+            tries = await with_store(self.account.charge, name, charge, self.step.budget)
             try:
-                if calls > self.answered + self.role.attempts + MAX_LOST_CALLS:
-                    raise Rejected(f"{self.role.label} was called {calls - 1} times, and workers kept dying")
-                reply = await super().send(work)
+                if tries > self.asked + role.attempts + MAX_LOST_TRIES:
+                    raise Rejected(f"{role.label} was tried {tries - 1} times, and its worker kept dying")
+                reply = await self._timed(work)
             except ProviderError as error:
-                if not error.billed and not await self.has_job():
-                    await with_store(self.account.refund, name, charge)
+                if not error.billed:
+                    await with_store(self.account.refund, name, Usage() if await self.has_job() else charge)
                 raise
             if isinstance(reply, Reply | Odds):
-                tokens = Usage(
-                    input_tokens=reply.input_tokens, output_tokens=getattr(reply, "output_tokens", 0)
+                tokens = reply.input_tokens, reply.output_tokens if isinstance(reply, Reply) else 0
+                used = Usage(input_tokens=tokens[0], output_tokens=tokens[1])
+                real = (
+                    Usage(cost=role.chat_cost(*tokens)) - Usage(cost=charge.cost) if any(tokens) else Usage()
                 )
-                await with_store(self.account.add, tokens)
+                await with_store(self.account.add, used + real)
             return reply
+
+    async def _timed(self, work: Callable[[P], Awaitable[T]]) -> T:
+        began, left = time.monotonic(), self.step.budget.seconds
+        try:
+            async with asyncio.timeout(None if left is None else left - self.seconds):
+                return await super().send(work)
+        except TimeoutError:
+            raise OverBudget("max_seconds ran out") from None
+        finally:
+            self.seconds += time.monotonic() - began
 
 
 async def _no() -> bool:
@@ -83,7 +101,6 @@ async def _no() -> bool:
 
 async def paid_step(
     resources: Resources,
-    role: RoleName,
     service: Service[P] | None,
     step: Step,
     work: Callable[[CountedService[P]], Awaitable[Event]],
@@ -94,14 +111,17 @@ async def paid_step(
     `abandon` stops a remote job, once the step is no longer wanted or has failed for good.
     """
     if not service:
-        raise failures.role_not_taken(role)
+        raise failures.role_not_taken(step.role)
     store, began = resources.archive.store, time.monotonic()
     account = Account(store, run_key())
+    outage_seconds = 0 if isinstance(step, Draw) and step.replaceable else resources.outage_seconds
 
     async def make(flight: StepInFlight) -> Event:
         if step.store_id != resources.plan.store_id:
             raise BadSettings(NOT_SHARED.format(store.location))
-        return await work(CountedService(service, account, step, flight))
+        counted = CountedService(service, account, step, flight)
+        event = await work(counted)
+        return event.model_copy(update={"model": service.role.title, "seconds": round(counted.seconds, 3)})
 
     async def attempt(flight: StepInFlight) -> Event:
         try:
@@ -111,15 +131,15 @@ async def paid_step(
                 await abandon()
             raise
         except Exception as error:
-            outcome = await with_store(
-                failures.outcome_of, error, service.role, account, resources.outage_seconds
-            )
+            outcome = await with_store(failures.outcome_of, error, service.role, account, outage_seconds)
             if isinstance(outcome, Exception):
                 raise outcome from None
             event = outcome
             await abandon()
         warnings = list(dict.fromkeys([NOTE, *event.warnings])) if service.role.sandbox else event.warnings
-        known = {"round": step.round, "slot": step.slot, "warnings": warnings}
+        known: dict[str, object] = {"round": step.round, "slot": step.slot, "warnings": warnings}
+        if isinstance(event, Problem) and isinstance(step, Draw) and step.edit:
+            known["role"] = "editor"  # A generator that can't edit may still draw.
         event = event.model_copy(update=known | {"spent": await with_store(account.spent)})
         telemetry.stepped(activity.info().activity_id.partition("-")[0], event, time.monotonic() - began)
         return event

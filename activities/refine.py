@@ -8,5 +8,5 @@ from imageloop.prompting import refiner
 async def refine(resources: Resources, step: Refine) -> Event:
     """Turn the user's words, and what went wrong so far, into a prompt."""
     return await paid_step(
-        resources, "refiner", resources.services.refiner, step, lambda service: refiner.refine(service, step)
+        resources, resources.services.refiner, step, lambda service: refiner.refine(service, step)
     )

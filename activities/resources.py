@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from imageloop.activities.in_flight import StepsInFlight
 from imageloop.domain.messages import Plan
+from imageloop.domain.setup import Setup
 from imageloop.providers.factory import Services
 from imageloop.settings import Settings
 from imageloop.storage.runs import Archive
@@ -16,4 +17,5 @@ class Resources:
     services: Services
     steps: StepsInFlight
     plan: Plan  # What is the same for all of this worker's runs
+    setup: Setup
     outage_seconds: float

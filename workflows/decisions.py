@@ -1,11 +1,12 @@
 """Accept, draw again, rewrite or stop: pure functions of the run so far."""
 
 from datetime import datetime
+from math import inf
 
-from imageloop.domain.events import Ended
-from imageloop.domain.request import Prompt
+from imageloop.domain.events import Ended, Problem
 from imageloop.domain.result import Candidate, StopReason
-from imageloop.domain.run import Run
+from imageloop.domain.run import BLANKS_IN_A_SLOT, Run
+from imageloop.domain.setup import RoleName
 from imageloop.domain.text import clip
 from imageloop.domain.verdicts import missed_checks
 
@@ -18,11 +19,11 @@ def stop_reason(run: Run) -> StopReason | None:
         return "accepted"
     if generator_failure(run):
         return "generator_failed"
-    if "critic" in run.failures:
+    if "critic" in run.failures or gives_no_verdicts(run):
         return "critic_failed"
     if not owes and (run.played >= run.request.max_rounds or (run.request.review and run.changes)):
         return "max_rounds"
-    if run.out_of_budget:
+    if run.out_of_budget or run.own_seconds >= (run.request.max_seconds or inf):
         return "budget"
     if not owes and run.request.patience and rounds_without_progress(run) >= run.request.patience:
         return "no_progress"
@@ -31,7 +32,20 @@ def stop_reason(run: Run) -> StopReason | None:
 
 def owes_a_round(run: Run) -> bool:
     """A rerun, or a reviewer's changes, ask for a new picture however good the old ones are."""
-    return run.played < max(run.started.round, run.wanted_from)
+    return run.played < max(run.started.round, run.wanted_from) and not run.kept_one_passed
+
+
+def gives_no_verdicts(run: Run) -> bool:
+    """Two rounds without one. Pictures that nothing can judge are not worth buying."""
+    latest = [each for each in run.since(run.wanted_from) if each.round >= run.played - 1]
+    silent = len({each.round for each in latest}) == 2 and all(each.score is None for each in latest)
+    return silent and run.started.format > 1
+
+
+def left_unjudged(run: Run) -> list[Candidate]:
+    """What a rerun's source paid for, but got no verdict on."""
+    kept = run.since(run.wanted_from) if run.started.format > 1 else []
+    return [each for each in kept if each.score is None]
 
 
 def ending(run: Run, reason: StopReason, at: datetime) -> Ended:
@@ -39,7 +53,9 @@ def ending(run: Run, reason: StopReason, at: datetime) -> Ended:
     if reason == "cancelled":
         return Ended(at=at, state="cancelled", stop_reason=reason)
     if run.best or reason == "budget":
-        return Ended(at=at, state="completed", stop_reason=reason)
+        silent = reason == "critic_failed" and "critic" not in run.failures
+        warnings = ["The critic gave no verdict in two rounds, so no more was drawn."] if silent else []
+        return Ended(at=at, state="completed", stop_reason=reason, warnings=warnings)
     return Ended(
         at=at, state="failed", stop_reason=reason, error=generator_failure(run) or "nothing was drawn"
     )
@@ -53,7 +69,24 @@ def generator_failure(run: Run) -> str | None:
         unchanged = run.prompt == prompt and not rewrite_to_come
         if unchanged or run.played - 1 in run.refusals or run.played >= run.request.max_rounds:
             return message
-    return run.failures.get("generator")
+    needed: list[RoleName] = ["generator", "fallback"] if "fallback" in run.setup.models else ["generator"]
+    if run.request.image or run.request.references:
+        needed = ["editor"]
+    if all(role in run.failures for role in needed):
+        return "; then ".join(run.failures[role] for role in needed)
+    return None
+
+
+def draws_again(run: Run, problem: Problem) -> bool:
+    """After a blank picture, with another seed; after a failure, with another role, if there is one."""
+    if problem.kind == "blank" and run.blanks[(problem.round, problem.slot), problem.role] < BLANKS_IN_A_SLOT:
+        return True
+    return problem.kind in ("blank", "failed") and not generator_failure(run)
+
+
+def needs_checks(run: Run) -> bool:
+    outdated = run.started.format > 1 and run.checked_changes != run.changes
+    return run.request.strategy == "checklist" and (not run.checks or outdated)
 
 
 def rounds_without_progress(run: Run) -> int:
@@ -71,13 +104,13 @@ def rewrite_reason(run: Run) -> str | None:
         return None
     if number == run.counts_from:
         return FIRST_PROMPT if run.request.refine == "always" else None
-    if number == run.wanted_from:
+    if number == run.change_round:
         return "a reviewer asked for changes"
     if run.played in run.refusals:
         return "the generator's content policy refused the prompt"
 
     latest = run.since(run.played)
-    tries = [each for each in run.since(run.counts_from) if prompt_of(each) == run.prompt]
+    tries = [each for each in run.since(run.counts_from) if run.prompts[each.round] == run.prompt]
     if latest and len({each.image.sha256 for each in tries}) < len(tries):
         return "the same picture came back"
     if not any(each.score is not None and not each.accepted for each in latest):
@@ -95,18 +128,3 @@ def stuck_checks(tries: list[Candidate]) -> list[str]:
     if len({each.round for each in tries if each.score is not None}) < 2:
         return []
     return [question for question in missed[0] if all(question in others for others in missed)]
-
-
-def prompt_of(candidate: Candidate) -> Prompt:
-    return Prompt(prompt=candidate.prompt, negative_prompt=candidate.negative_prompt)
-
-
-def candidate_count(run: Run, default: int) -> int:
-    request = run.request
-    wanted = 1 if request.strategy == "classic" else request.candidates or default
-    return min(wanted, run.images_left)
-
-
-def pass_is_likely(run: Run) -> bool:
-    """One simple thing is seldom missed at the first try. A seeded run judges all, to come out the same."""
-    return run.played == 1 and len(run.questions) <= 2 and run.request.seed is None

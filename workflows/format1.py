@@ -22,7 +22,7 @@ def activity_name(name: str) -> str:
 async def waited_for_a_verdict(run: Run, judging: Callable[[], bool]) -> bool:
     """For a simple request, a second picture waited for the first one's verdict."""
     if not (
-        applies() and judging() and run.played == 1 and len(run.questions) <= 2 and run.request.seed is None
+        applies() and judging() and run.played == 1 and len(run.checks) <= 2 and run.request.seed is None
     ):
         return False
     with suppress(TimeoutError):

@@ -2,28 +2,34 @@
 
 from itertools import groupby
 
-from imageloop.domain.events import Drawn
 from imageloop.domain.messages import Attempt, Budget, Draw, Judge, ListChecks, Plan, Refine
 from imageloop.domain.request import MAX_CANDIDATES, MAX_ROUNDS, SEEDS
-from imageloop.domain.run import Run, rank
-from imageloop.workflows.decisions import FIRST_PROMPT, prompt_of
+from imageloop.domain.result import Candidate
+from imageloop.domain.run import Run
+from imageloop.domain.setup import DrawingRole
+from imageloop.workflows.decisions import FIRST_PROMPT
+from imageloop.workflows.edits import edit_for
 
 
-def budget(run: Run) -> Budget:
-    return Budget(max_images=run.request.max_images)
+def budget(run: Run, *, in_batch: bool) -> Budget:
+    request = run.request
+    seconds = request.max_seconds - run.own_seconds if request.max_seconds and in_batch else None
+    return Budget(max_images=request.max_images, max_cost=request.max_cost, seconds=seconds)
 
 
 def refine(run: Run, plan: Plan, number: int, why: str) -> Refine:
     request = run.request
     return Refine(
         round=number,
-        brief=request.brief,
+        brief=run.brief,
         style=request.style,
         negative_prompt=request.negative_prompt,
         earlier=attempts(run),
         changes=run.changes,
         reason="" if why == FIRST_PROMPT else why,
         seed=seed_for(plan.seed, number, 1),
+        prompt_style=run.setup.prompt_style,
+        prompt_length=run.setup.prompt_length,
     )
 
 
@@ -31,39 +37,53 @@ def list_checks(run: Run, number: int, *, ask_model: bool = True) -> ListChecks:
     return ListChecks(
         round=number,
         redraw=not ask_model,
-        brief=run.request.brief,
+        brief=run.brief,
         ask_model=ask_model and "refiner" not in run.failures,
     )
 
 
 def draw(run: Run, plan: Plan, number: int, slot: int, redraw: int) -> Draw:
-    request = run.request
+    request, edit = run.request, edit_for(run, number, slot)
     width, height = request.sides
+    by: DrawingRole = run.setup.editor if edit else "fallback" if "generator" in run.failures else "generator"
+    settable = ("seed", "size", "negative_prompt") if run.started.format == 1 else ("seed", "negative_prompt")
+    has_fallback = "fallback" in run.setup.models and not (request.image or request.references)
     return Draw(
         round=number,
         slot=slot,
-        prompt=run.prompt,
         redraw=redraw,
+        prompt=run.prompt,
         seed=seed_for(plan.seed, number, slot, redraw),
         width=width,
         height=height,
-        asked_for=[
-            name for name in ("seed", "size", "negative_prompt") if getattr(request, name) not in (None, "")
-        ],
+        size=request.size if run.started.format > 1 else None,
+        asked_for=[name for name in settable if getattr(request, name) not in (None, "")],
+        avoid=run.brief.still_avoided,
+        edit=edit,
+        by=by if by in run.setup.models else "generator",
+        replaceable=has_fallback and by != "fallback",
+        ahead=slot > 1 and run.setup.one_at_a_time and not request.candidates,
     )
 
 
-def judge(run: Run, drawn: Drawn) -> Judge:
+def judge(run: Run, picture: Candidate) -> Judge:
     """The critic gets the user's own words, never the refined prompt: a rewrite may drift."""
-    brief = None if run.questions else run.request.brief
-    return Judge(round=drawn.round, slot=drawn.slot, image=drawn.image, brief=brief, questions=run.questions)
+    return Judge(
+        round=picture.round,
+        slot=picture.slot,
+        image=picture.image,
+        brief=None if run.checks else run.brief,
+        questions=[check.question for check in run.checks] if run.started.format == 1 else [],
+        checks=run.checks,
+        references=run.request.references,
+    )
 
 
 def attempts(run: Run) -> list[Attempt]:
     """For the refiner: its last two prompts, and what was wrong with the best picture of each."""
     found = []
-    for prompt, pictures in groupby(run.since(run.counts_from), prompt_of):
-        found.append(Attempt(prompt=prompt, wrong=max(pictures, key=rank).feedback))
+    for prompt, pictures in groupby(run.since(run.counts_from), lambda each: run.prompts[each.round]):
+        found.append(Attempt(prompt=prompt, wrong=max(pictures, key=run.rank).feedback))
     if run.played in run.refusals:
         found.append(Attempt(prompt=run.refusals[run.played][0], wrong="Refused by a content policy."))
     return found[-2:]

@@ -7,12 +7,13 @@ from temporalio.common import SearchAttributeKey
 
 from imageloop.domain.messages import Draw, Judge, Plan, Refine, Step
 from imageloop.domain.names import BATCH_ATTRIBUTE, OUTCOME_ATTRIBUTE
-from imageloop.domain.phrases import STOPPED
+from imageloop.domain.phrases import STOPPED, nearness
 from imageloop.domain.result import Candidate, Status
 from imageloop.domain.run import Run
 from imageloop.domain.text import markdown_text
 
 ROUNDS_SHOWN = 6
+WHERE_TRIES_ARE = "A try that fails shows under Pending Activities."
 
 
 def step_summary(step: Step) -> str:
@@ -22,7 +23,8 @@ def step_summary(step: Step) -> str:
 def _doing(step: Step) -> str:
     match step:
         case Draw():
-            return f"draw picture {step.round}.{step.slot}"
+            verb = "edit into" if step.edit and step.edit.image else "draw"
+            return f"{verb} picture {step.round}.{step.slot}" + " on the fallback" * (step.by == "fallback")
         case Judge():
             return f"judge picture {step.round}.{step.slot}"
         case Refine():
@@ -38,7 +40,7 @@ def details(
     parts += [
         f"Waiting: {markdown_text(why, 400)}" for why in dict.fromkeys(why for why, _ in waiting.values())
     ]
-    parts += [f"The {role} failed: {markdown_text(why, 400)}" for role, why in run.failures.items()]
+    parts += [f"Failed: {markdown_text(why, 400)}" for why in run.failures.values()]
     for number in range(current, max(current - ROUNDS_SHOWN, 0), -1):
         parts += _round(run, plan, number, under_way)
     return "\n\n".join(parts)
@@ -55,7 +57,7 @@ def _headline(run: Run, current: int, under_way: Mapping[str, Step]) -> str:
         return 'Waiting for review. To approve, send the signal `review` with `{"action": "approve"}`.'
     doing = ", ".join(map(_doing, under_way.values()))
     return f"Round {current} of {max(run.request.max_rounds, current)}" + (
-        f". Now: {doing}." if doing else "."
+        f". Now: {doing}. {WHERE_TRIES_ARE}" if doing else "."
     )
 
 
@@ -81,7 +83,7 @@ def _verdict(run: Run, plan: Plan, candidate: Candidate) -> str:
     if candidate.score is None:
         return f"{picture}{mark}: not judged."
     words = "accepted." if candidate.accepted else f"not accepted. {markdown_text(candidate.feedback, 200)}"
-    return f"{picture}{mark}: score {candidate.score:.2f}, {words}"
+    return f"{picture}{mark}: {'checks' if candidate.checks else 'score'} {nearness(candidate)}, {words}"
 
 
 def batch() -> str | None:

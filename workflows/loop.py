@@ -1,6 +1,7 @@
 """The loop: refine, draw, judge and decide, until a picture is right or a bound is reached."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -8,14 +9,15 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, CancelledError
 
-from imageloop.domain.events import AwaitingReview, Drawn, Event, Problem, Reviewed
+from imageloop.domain import widths
+from imageloop.domain.events import AwaitingReview, Event, Problem, Reviewed
 from imageloop.domain.messages import Draw, Judge, Plan, Step
 from imageloop.domain.model import parse
 from imageloop.domain.names import WORKFLOW
 from imageloop.domain.request import Review
-from imageloop.domain.result import Status, StopReason
+from imageloop.domain.result import Candidate, Status, StopReason
 from imageloop.domain.reviews import check_review
-from imageloop.domain.run import BLANKS_IN_A_SLOT, Run, portable
+from imageloop.domain.run import Run, portable
 from imageloop.errors import ImageLoopError
 from imageloop.workflows import decisions, format1, inputs, labels, records
 from imageloop.workflows.steps import Steps
@@ -34,6 +36,7 @@ class ImageLoop:
         self.plan = Plan()
         self.halted: StopReason | None = None
         self.answer: Review | None = None
+        self.in_batch = bool(labels.batch())
 
     # Untyped arguments, because one that Temporal can't decode would leave the run hanging.
     @workflow.run
@@ -60,50 +63,81 @@ class ImageLoop:
 
     async def search(self) -> StopReason:
         clock = asyncio.create_task(self.watch_the_clock())
+        if self.state.played < self.state.started.round and (kept := decisions.left_unjudged(self.state)):
+            await self.judge_again(kept)
         while not (reason := decisions.stop_reason(self.state) or self.halted):
             await self.play_round(self.state.played + 1)
         clock.cancel()
         return self.halted if self.halted and reason != "accepted" else reason
 
     async def play_round(self, number: int) -> None:
-        if why := decisions.rewrite_reason(self.state):
-            await self.race(
-                [asyncio.create_task(self.take(inputs.refine(self.state, self.plan, number, why)))]
-            )
-            if self.halted or decisions.generator_failure(self.state):
-                return
+        why = decisions.rewrite_reason(self.state)
+        refining = [asyncio.create_task(self.refine(number, why))] if why else []
+        # The checks are written meanwhile. Their kinds say how many pictures are worth drawing.
+        listing = [] if format1.applies() else [asyncio.create_task(self.list_checks(number))]
+        if refining:
+            await self.race(refining)
+        if not (refining and (self.halted or decisions.generator_failure(self.state))):
+            listing = listing or [asyncio.create_task(self.list_checks(number))]
+            slots = range(1, min(self.fixed_width() or widths.WORTH_TRYING, self.state.images_left) + 1)
+            attempts = [asyncio.create_task(self.attempt(number, slot, listing)) for slot in slots]
+            await self.race(attempts, won=lambda: self.passed(number))
+        await stop(listing)
 
-        count = decisions.candidate_count(self.state, self.plan.candidates)
-        listing = asyncio.create_task(self.list_checks(number))  # Written while the pictures are drawn.
-        attempts = [asyncio.create_task(self.attempt(number, slot, listing)) for slot in range(1, count + 1)]
-        await self.race(attempts, won=lambda: self.passed(number))
-        await stop([listing])
+    async def refine(self, number: int, why: str) -> None:
+        await self.take(inputs.refine(self.state, self.plan, number, why))
 
     async def list_checks(self, number: int) -> None:
-        if self.state.request.strategy == "checklist" and not self.state.questions:
+        if decisions.needs_checks(self.state):
             listed = await self.take(inputs.list_checks(self.state, number))
             if isinstance(listed, Problem) and not format1.applies():  # Some checks need no model.
                 await self.take(inputs.list_checks(self.state, number, ask_model=False))
 
-    async def attempt(self, number: int, slot: int, listing: asyncio.Task[None]) -> None:
-        if not (drawn := await self.draw(number, slot)):
+    async def attempt(self, number: int, slot: int, listing: list[asyncio.Task[None]]) -> None:
+        if not (
+            await self.is_worth_drawing(number, slot, listing) and (picture := await self.draw(number, slot))
+        ):
             return
-        await workflow.wait([listing])
-        if await format1.waited_for_a_verdict(
-            self.state, lambda: self.steps.count(Judge) > 0
-        ) and self.passed(number):
-            return
-        if not self.halted and "critic" not in self.state.failures:
-            await self.take(inputs.judge(self.state, drawn))
+        await workflow.wait(listing)
+        waited = await format1.waited_for_a_verdict(self.state, lambda: self.steps.count(Judge) > 0)
+        if not (waited and self.passed(number)):
+            await self.judge(picture)
 
-    async def draw(self, number: int, slot: int) -> Drawn | None:
-        for redraw in range(BLANKS_IN_A_SLOT):
-            if self.halted or self.steps.count(Draw) >= self.state.images_left:
+    async def is_worth_drawing(self, number: int, slot: int, listing: list[asyncio.Task[None]]) -> bool:
+        state = self.state
+        if self.fixed_width() or (slot == 1 and state.request.seed is None):
+            return True
+        await workflow.wait(listing)
+        if slot > widths.chosen_width(state, number, self.plan.recent):
+            return False
+        if state.setup.one_at_a_time:  # Each is drawn while the one before is judged.
+            before = number, slot - 1
+            await workflow.wait_condition(lambda: before in state.candidates or not self.steps.under_way)
+            return before in state.candidates and "critic" not in state.failures
+        return True
+
+    async def draw(self, number: int, slot: int) -> Candidate | None:
+        for redraw in itertools.count():
+            if self.halted or self.state.images_left <= (self.steps.count(Draw) if redraw else 0):
                 break
             event = await self.take(inputs.draw(self.state, self.plan, number, slot, redraw))
-            if not (isinstance(event, Problem) and event.kind == "blank"):
-                return event if isinstance(event, Drawn) else None
-        return None
+            if not (isinstance(event, Problem) and decisions.draws_again(self.state, event)):
+                break
+        return self.state.candidates.get((number, slot))
+
+    async def judge(self, picture: Candidate) -> None:
+        if not self.halted and "critic" not in self.state.failures:
+            await self.take(inputs.judge(self.state, picture))
+
+    async def judge_again(self, kept: list[Candidate]) -> None:
+        await self.race([asyncio.create_task(self.list_checks(self.state.played))])
+        await self.race([asyncio.create_task(self.judge(picture)) for picture in kept])
+
+    def fixed_width(self) -> int | None:
+        request = self.state.request
+        if format1.applies():
+            return 1 if request.strategy == "classic" else request.candidates or self.plan.candidates
+        return widths.fixed_width(request, self.state.setup, in_batch=self.in_batch)
 
     async def race(self, tasks: list[asyncio.Task[Any]], won: Callable[[], bool] = lambda: False) -> None:
         def over() -> bool:
@@ -151,7 +185,9 @@ class ImageLoop:
         return status.model_dump(mode="json")
 
     async def take(self, step: Step) -> Event:
-        event = await self.steps.take(step.model_copy(update={"budget": inputs.budget(self.state)}))
+        event = await self.steps.take(
+            step.model_copy(update={"budget": inputs.budget(self.state, in_batch=self.in_batch)})
+        )
         if isinstance(event, Problem):
             await self.announce(event)
         else:
@@ -172,7 +208,8 @@ class ImageLoop:
         )
 
     async def watch_the_clock(self) -> None:
-        if seconds := self.state.request.max_seconds:
+        # A batch's row may wait long for its turn, so there the steps count their own seconds.
+        if (seconds := self.state.request.max_seconds) and (not self.in_batch or format1.applies()):
             await workflow.sleep(seconds, summary="max_seconds")
             self.halted = self.halted or "budget"
 

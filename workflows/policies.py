@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 
 from imageloop.domain.messages import OUTAGE, RATE_LIMIT, Tries
 
@@ -11,6 +11,8 @@ HEARTBEAT = timedelta(seconds=5)
 FIRST_BACKOFF, LONGEST_BACKOFF = timedelta(seconds=0.5), timedelta(seconds=15)
 # The call is timed in the activity, which can say which setting to raise. This is for the work around it.
 AROUND_THE_CALL = timedelta(seconds=60)
+
+AHEAD = Priority(priority_key=5)
 
 STORE: dict[str, Any] = {
     "start_to_close_timeout": timedelta(seconds=60),

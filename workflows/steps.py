@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from temporalio import workflow
+from temporalio.common import Priority
 from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
 
 from imageloop.domain.events import Event, Problem, read_event
-from imageloop.domain.messages import OUTAGE, RATE_LIMIT, ROLE_NOT_TAKEN, Plan, Step, Tries
+from imageloop.domain.messages import OUTAGE, RATE_LIMIT, ROLE_NOT_TAKEN, Draw, Plan, Step, Tries
 from imageloop.domain.names import WAITING_MEMO
 from imageloop.domain.text import one_line
 from imageloop.workflows import format1, labels, policies
@@ -64,6 +65,7 @@ class Steps:
                 activity_id=step.id,
                 summary=labels.step_summary(step),
                 task_queue=queue or self.plan.queues.get(step.role),
+                priority=policies.AHEAD if isinstance(step, Draw) and step.ahead else Priority.default,
                 **policy,
             )
         except ActivityError as error:

@@ -33,7 +33,8 @@ def cancel_is_a_request(run: Method) -> Method:
 async def stop(tasks: list[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
-    await workflow.wait(tasks)
+    if tasks:
+        await workflow.wait(tasks)
     for task in tasks:
         if not task.cancelled():
             task.result()  # A bug must surface.

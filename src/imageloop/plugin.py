@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from temporalio.plugin import SimplePlugin
@@ -16,13 +16,13 @@ from imageloop.activities.in_flight import StepsInFlight
 from imageloop.activities.resources import Resources
 from imageloop.domain.messages import Plan, Tries
 from imageloop.domain.names import TASK_QUEUE
-from imageloop.errors import BadSettings
 from imageloop.nexus import ImageLoopHandler
+from imageloop.providers.capabilities import describe, known_roles
 from imageloop.providers.factory import Services, open_services
 from imageloop.providers.functions import CriticFunction, Function, GeneratorFunction
 from imageloop.roles import ROLES, Role, RoleName
 from imageloop.settings import Settings, load_settings
-from imageloop.storage import open_store
+from imageloop.storage import open_store, setups
 from imageloop.storage.runs import Archive, cluster_name
 from imageloop.workflows.loop import ImageLoop
 from imageloop.workflows.picture import PicturePiece
@@ -84,7 +84,7 @@ class ImageLoopPlugin(SimplePlugin):
         queue = config["task_queue"]
         if queue in self._role_queues:  # Made below, on a client that has this plugin.
             return config
-        for name in self.duties.roles:
+        for name in self.settings.with_helpers(self.duties.roles):
             self.settings.role(name)  # Wrong settings are reported here, not when the worker runs.
         config["activities"] = [*config.get("activities", []), *self._activities(queue)]
         config["nexus_service_handlers"] = [*config.get("nexus_service_handlers", []), ImageLoopHandler()]
@@ -105,7 +105,12 @@ class ImageLoopPlugin(SimplePlugin):
             name = cluster_name(client.service_client.config.target_host, client.namespace)
             await asyncio.to_thread(self.archive.note_cluster, name)
         async with self._shared_services() as services:
-            taken = [service.role for service in services.by_role().values()]
+            taken = [
+                service.role for service in services.by_role().values() if service is not services.locator
+            ]
+            setup = await asyncio.to_thread(describe, settings)
+            if self.duties.loop and (self.duties.roles or self.duties.lasting):
+                await asyncio.to_thread(setups.publish, self.archive.store, queue, setup)
             patient = self.duties.lasting or "outage_seconds" in settings.model_fields_set
             self._resources[queue] = Resources(
                 settings,
@@ -113,6 +118,7 @@ class ImageLoopPlugin(SimplePlugin):
                 services,
                 self.steps,
                 self._plan(queue, taken, store_id),
+                setup,
                 settings.outage_seconds if patient else LONE_OUTAGE_SECONDS,
             )
             self._role_queues |= {f"{queue}.{role.name}" for role in taken}
@@ -160,16 +166,12 @@ class ImageLoopPlugin(SimplePlugin):
         return activities(resources) + (format_1_activities(resources) if ours else [])
 
     def _plan(self, queue: str, taken: list[Role], store_id: str) -> Plan:
-        known: dict[RoleName, Role] = {}
-        for name in ROLES:
-            with suppress(BadSettings):  # A worker needn't know the roles that it doesn't take.
-                known[name] = self.settings.role(name)
+        known = known_roles(self.settings)
         here = {role.name for role in taken if not role.limited}
         attributes = self.settings.search_attributes
         return Plan(
-            candidates=_default_candidates(known.get("generator")),
             # On a queue of its own, a limited role's calls wait in order of priority, for any machine.
-            queues={name: f"{queue}.{name}" for name in ROLES if name not in here},
+            queues={name: f"{queue}.{name}" for name in {*ROLES, *known} - here},
             tries={name: Tries(timeout=role.timeout, attempts=role.attempts) for name, role in known.items()},
             store_id=store_id,
             public_url=self.settings.public_url,
@@ -207,9 +209,3 @@ def _slots(role: Role) -> int:
 def _rate(role: Role, taken: list[Role]) -> float | None:
     """Calls a second. Roles that share a limit share it evenly."""
     return role.rate_per_minute / 60 / sum(other.quota == role.quota for other in taken) or None
-
-
-def _default_candidates(generator: Role | None) -> int:
-    """Two, unless the second would only wait. A generator on another machine is taken to be one GPU."""
-    # Ten a minute is one for each time that a picture takes.
-    return 1 if not generator or generator.concurrency == 1 or 0 < generator.rate_per_minute <= 10 else 2

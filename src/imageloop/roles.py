@@ -5,14 +5,17 @@ from base64 import b64encode
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
-from imageloop.domain.events import RoleName as RoleName
+from imageloop.domain.setup import DRAWING_ROLES, PromptStyle
+from imageloop.domain.setup import RoleName as RoleName
 
 ROLES: tuple[RoleName, ...] = ("refiner", "generator", "critic")
+# Optional roles, each on the workers of the role that it helps
+HELPERS: dict[RoleName, RoleName] = {"fallback": "generator", "editor": "generator", "locator": "critic"}
 Kind = Literal["openai", "transformers", "ovh", "comfyui", "a1111", "diffusers", "function"]
 
 
@@ -76,6 +79,11 @@ class RoleSettings(BaseModel):
     graph: Path | None = None
     dialect: Literal["openai", "together", "localai"] | None = None
 
+    price: str | None = Field(default=None, pattern=r"^ *[0-9]*\.?[0-9]+ *(, *[0-9]*\.?[0-9]+ *)?$")
+    extra: dict[str, Any] = {}  # Added to each call's JSON
+    instructions: str = Field(default="", max_length=4000)  # House rules for the refiner or the critic
+    prompt_style: PromptStyle | None = None
+
     _checked_key = field_validator("api_key")(checked_key)
 
     @field_validator("url")
@@ -119,6 +127,24 @@ class Role(RoleSettings):
         for form in forms:
             text = text.replace(form, "[key]") if len(form) >= 6 else text
         return text
+
+    @property
+    def draws(self) -> bool:
+        return self.name in DRAWING_ROLES
+
+    @property
+    def title(self) -> str:
+        """How results name the model."""
+        return "sandbox" if self.sandbox else self.model or self.kind
+
+    @property
+    def prices(self) -> list[float]:
+        """Of a picture; for a chat role, of a million tokens in and out."""
+        return [float(part) for part in self.price.split(",")] if self.price else []
+
+    def chat_cost(self, input_tokens: int, output_tokens: int) -> float | None:
+        prices = self.prices
+        return (input_tokens * prices[0] + output_tokens * prices[-1]) / 10**6 if prices else None
 
     @property
     def quota(self) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,9 +12,20 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from imageloop.domain.names import TASK_QUEUE
+from imageloop.domain.setup import DRAWING_ROLES
 from imageloop.domain.text import one_line
 from imageloop.errors import BadSettings
-from imageloop.roles import ROLES, Kind, Role, RoleName, RoleSettings, checked_key, checked_url, origin
+from imageloop.roles import (
+    HELPERS,
+    ROLES,
+    Kind,
+    Role,
+    RoleName,
+    RoleSettings,
+    checked_key,
+    checked_url,
+    origin,
+)
 
 OVH_CHAT_URL = "https://oai.endpoints.kepler.ai.cloud.ovh.net/v1"
 OVH_SD_URL = "https://stable-diffusion-xl.endpoints.kepler.ai.cloud.ovh.net/api/text2image"
@@ -22,6 +33,9 @@ OVH_SD_URL = "https://stable-diffusion-xl.endpoints.kepler.ai.cloud.ovh.net/api/
 CHAT_KINDS: dict[Kind, dict[str, Any]] = {
     "openai": {},
     "transformers": {"model": "Qwen/Qwen3-VL-4B-Instruct", "concurrency": 1, "timeout": 600},
+}
+LOCATOR_KINDS: dict[Kind, dict[str, Any]] = {
+    "transformers": {"model": "google/owlv2-base-patch16-ensemble", "concurrency": 1, "timeout": 600},
 }
 GENERATOR_KINDS: dict[Kind, dict[str, Any]] = {
     "ovh": {},
@@ -31,6 +45,10 @@ GENERATOR_KINDS: dict[Kind, dict[str, Any]] = {
     "diffusers": {"model": "stabilityai/stable-diffusion-xl-base-1.0", "concurrency": 1, "timeout": 3600},
 }
 OVH_CHOICES = {"profile", "ovh_token", "ovh_chat_url", "ovh_model", "ovh_sd_url"}
+ALWAYS_IN_IDENTITY = {
+    *("url", "model", "device", "reasoning_effort", "threshold", "picture_side"),
+    *("steps", "guidance", "sampler", "graph", "dialect"),
+}
 IN_PROCESS = ("transformers", "diffusers")
 
 Url = Annotated[str, AfterValidator(checked_url)]
@@ -52,6 +70,9 @@ class Settings(BaseSettings):
     refiner: RoleSettings = RoleSettings()
     generator: RoleSettings = RoleSettings()
     critic: RoleSettings = RoleSettings()
+    fallback: RoleSettings = RoleSettings()
+    editor: RoleSettings = RoleSettings()
+    locator: RoleSettings = RoleSettings()
 
     ovh_token: Key = Field(default=SecretStr(""), validation_alias="OVH_AI_ENDPOINTS_ACCESS_TOKEN")
     ovh_chat_url: Url = Field(default=OVH_CHAT_URL, validation_alias="OVH_AI_ENDPOINTS_MODEL_URL")
@@ -81,7 +102,9 @@ class Settings(BaseSettings):
         """The role's own variables over its profile's, over its kind's defaults."""
         own = self._own(name)
         profile = self._profile(name)
-        if not self._points_elsewhere(name):
+        if name in HELPERS:  # Only ever what the user named: no profile's host, and no other role's key.
+            inherited: dict[str, Any] = {"kind": "transformers" if name == "locator" else "openai"}
+        elif not self._points_elsewhere(name):
             self._refuse_silent_ovh(name)
             inherited = profile
         elif own.get("kind", profile["kind"]) == profile["kind"]:
@@ -90,7 +113,9 @@ class Settings(BaseSettings):
         else:
             inherited = {}
 
-        kinds = GENERATOR_KINDS if name == "generator" else CHAT_KINDS
+        kinds = (
+            GENERATOR_KINDS if name in DRAWING_ROLES else LOCATOR_KINDS if name == "locator" else CHAT_KINDS
+        )
         values = inherited | own
         if values["kind"] == "function":
             return Role(name=name, **values)
@@ -105,6 +130,7 @@ class Settings(BaseSettings):
     def with_functions(self, functions: Mapping[RoleName, object]) -> Self:
         """With these roles done by the caller's own functions. Only their limits are kept."""
         limits = {"timeout", "attempts", "rate_per_minute", "concurrency", "threshold", "picture_side"}
+        limits |= {"price", "prompt_style"}
         roles = {
             str(name): RoleSettings(
                 kind="function",
@@ -115,22 +141,28 @@ class Settings(BaseSettings):
         }
         return self.model_copy(update=roles)
 
+    def with_helpers(self, names: Iterable[RoleName]) -> list[RoleName]:
+        """These roles, then the optional ones that are set up and go with them."""
+        names = list(names)
+        return names + [name for name, helped in HELPERS.items() if helped in names and self._own(name)]
+
     @property
     def own_queue(self) -> str:
         """A queue named after the providers, so that commands with different ones never trade work."""
-        # After a crash, one may well raise a timeout or renew a key before resuming.
-        same_provider = {"api_key", "timeout", "attempts", "rate_per_minute", "concurrency", "aliases"}
-        roles = [self.role(name).model_dump_json(exclude=same_provider) for name in ROLES]
-        return f"{TASK_QUEUE}-{hashlib.sha256(repr((self.store, roles)).encode()).hexdigest()[:10]}"
+        roles = [_identity(self.role(name)) for name in self.with_helpers(ROLES)]
+        return f"{TASK_QUEUE}-{_hash((self.store, roles))}"
+
+    def fingerprint(self, roles: Iterable[Role]) -> str:
+        return _hash([_identity(role.model_copy(update={"price": None})) for role in roles])
 
     @property
     def names_providers(self) -> bool:
-        return bool(self.model_fields_set & {*ROLES, *OVH_CHOICES})
+        return bool(self.model_fields_set & {*ROLES, *HELPERS, *OVH_CHOICES})
 
     @property
     def secrets(self) -> list[str]:
         keys = [self.ovh_token, self.api_token, self.webhook_secret]
-        keys += [getattr(self, name).api_key for name in ROLES]
+        keys += [getattr(self, name).api_key for name in (*ROLES, *HELPERS)]
         return [key.get_secret_value() for key in keys if key]
 
     def _own(self, name: RoleName) -> dict[str, Any]:
@@ -177,6 +209,18 @@ class Settings(BaseSettings):
             )
         if "api_key" in own and own.get("kind") == "openai":
             raise BadSettings(f"{prefix}URL: required, to say which host {prefix}API_KEY is for")
+
+
+def _identity(role: Role) -> str:
+    """Open runs are on queues named after this, so for the same settings it must never change."""
+    # After a crash, one may well raise a timeout or renew a key before resuming.
+    same_provider = {"api_key", "timeout", "attempts", "rate_per_minute", "concurrency", "aliases"}
+    unset = {name for name, value in role if name not in ALWAYS_IN_IDENTITY and value in (None, "", {})}
+    return role.model_dump_json(exclude=same_provider | unset)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:10]
 
 
 def load_settings(**overrides: Any) -> Settings:

@@ -25,6 +25,8 @@ STEPS = Histogram(
 )
 RETRIES = Counter("imageloop_retries", "Calls that were made again", ["role", "cause"])
 TOKENS = Counter("imageloop_tokens", "Chat tokens", ["step", "direction"])
+COST = Counter("imageloop_cost", "What ended runs cost, in the prices' currency")
+PICTURES = Counter("imageloop_pictures", "Pictures that ended runs may be billed for")
 
 
 def stepped(step: str, event: Event, seconds: float) -> None:
@@ -46,6 +48,8 @@ def retried(role: str, cause: str, why: str) -> None:
 
 def ended(status: Status) -> None:
     RUNS.labels(status.state, status.stop_reason or "none").inc()
+    COST.inc(status.usage.cost or 0)
+    PICTURES.inc(status.usage.images)
     ROUNDS.observe(len(status.rounds))
     fields = {"run_id": status.id, "state": status.state, "stop_reason": status.stop_reason}
     log.info("run ended", extra={"fields": fields})

@@ -78,7 +78,7 @@ class Models(Wire):
     def step_of(self, call):
         if call.path.endswith("/chat/completions"):
             return STEPS[call.json["response_format"]["json_schema"]["name"]]
-        return "generate" if call.path.endswith(("/txt2img", "/text2image")) else None
+        return "generate" if call.path.endswith(("/txt2img", "/img2img", "/text2image")) else None
 
     def usual(self, call):
         match self.step_of(call):
@@ -90,7 +90,7 @@ class Models(Wire):
                 return completion({"questions": ["Is there a cat?", "Is the cat red?"]})
             case "generate":
                 data = png(json.dumps(call.json, sort_keys=True))
-                return picture(data) if call.path.endswith("/txt2img") else data
+                return picture(data) if call.path.endswith("2img") else data
         return (
             answered()(call) if "q1: " in text_of(call) or "q01: " in text_of(call) else scored(0.9, "Good.")
         )

@@ -34,7 +34,7 @@ async def test_a_plain_client_starts_a_run_and_reads_its_result(plain):
     assert (result["prompt"], result["metadata"]) == ("Ein roter Kater 🐈", {"a": "b"})
     assert set(result["best"]["image"]) == {"uri", "sha256", "media_type", "width", "height"}
     assert set(result["best"]["checks"][0]) == {"question", "probability", "passed"}
-    assert set(result["usage"]) == {"images", "calls", "input_tokens", "output_tokens", "seconds"}
+    assert set(result["usage"]) == {"images", "calls", "input_tokens", "output_tokens", "seconds", "cost"}
     assert result["best"] in result["rounds"][0]["candidates"]
 
 

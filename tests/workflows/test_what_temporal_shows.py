@@ -115,7 +115,7 @@ async def test_the_details_mark_the_picked_picture_and_say_why_a_service_failed(
 
     details = await details_of(client, run_id)
     assert "Approved. Picture 1.2 was delivered." in details and "Picture 1.2 **(delivered)**" in details
-    assert "The refiner failed: " in details and "IMAGELOOP_REFINER__API_KEY" in details
+    assert "Failed: the refiner at" in details and "IMAGELOOP_REFINER__API_KEY" in details
     assert "a cat, 3.5 m tall (really)!" in details and "\\" not in details
 
 

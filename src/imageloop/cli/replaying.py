@@ -96,9 +96,16 @@ def _named(step: str) -> str:
 
 
 def _compare(place: str, then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    for field in (field for field in then if field in now and then[field] != now[field]):
+    for field in (field for field in then if field in now and not _same(then[field], now[field])):
         was, would_be = (one_line(json.dumps(side[field], ensure_ascii=False), 300) for side in (then, now))
         yield f"Differs at {place}: {field} was {was}, and today would be {would_be}"
+
+
+def _same(then: Any, now: Any) -> bool:
+    """Fields that a later release has added are no difference."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return all(_same(value, now.get(name, value)) for name, value in then.items())
+    return bool(then == now)
 
 
 def _noting(decisions: dict[str, Any]) -> Interceptor:

@@ -17,10 +17,11 @@ from imageloop.domain.model import parse
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.request import Named, Request, Review
 from imageloop.domain.result import Image, Page, Status, Summary
+from imageloop.domain.setup import Setup
 from imageloop.errors import BadInput, Conflict, NotFound, RunFailed, Unavailable
 from imageloop.roles import ROLES
 from imageloop.settings import Settings, load_settings
-from imageloop.storage import open_store
+from imageloop.storage import open_store, setups
 from imageloop.storage.files import write_file
 from imageloop.storage.runs import PICTURE_URI, Archive
 
@@ -179,6 +180,33 @@ class Client:
             if isinstance(self.deployment, Embedded) or not PICTURE_URI.fullmatch(uri):
                 raise
         return await (await self.cluster()).picture(uri, self.queue or TASK_QUEUE)
+
+    async def upload(self, picture: bytes | str | Path) -> Image:
+        """Store your own picture, with no metadata. Its `uri` goes into `image`, `mask` or `references`."""
+        from imageloop.uploads import prepared, read_picture_file
+
+        if not await self.shares_store():
+            raise BadInput(
+                "this machine doesn't have the workers' store; set IMAGELOOP_STORE, or use POST /v1/pictures"
+            )
+        raw = (
+            picture
+            if isinstance(picture, bytes)
+            else await asyncio.to_thread(read_picture_file, Path(picture))
+        )
+        data, image = await asyncio.to_thread(prepared, raw)
+        await asyncio.to_thread(self.archive.store.put, image.uri, data)
+        return image
+
+    async def setup(self) -> Setup | None:
+        """What the models for this client's runs can do and cost; None if only far-away workers know."""
+        queue, own = self.queue or TASK_QUEUE, self.deployment.worker_settings
+        if own and (queue != TASK_QUEUE or not await asyncio.to_thread(self.deployment.is_served, queue)):
+            from imageloop.providers.capabilities import describe
+
+            return await asyncio.to_thread(describe, own)
+        found = await asyncio.to_thread(setups.published, self.archive.store, queue)
+        return found if await self.shares_store() else None
 
     async def save(self, result: Status, path: str | Path) -> Path:
         """Write the result's best picture to a file, converted if the file's extension names another type."""

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
+from imageloop.domain.checks import Question
 from imageloop.domain.model import Model
 from imageloop.domain.request import Request, Review
-from imageloop.domain.result import Image, State, StopReason, Usage
+from imageloop.domain.result import Box, Image, State, StopReason, Usage
+from imageloop.domain.setup import RoleName, Setup
 
 FORMAT = 2  # Of histories and manifests
-RoleName = Literal["refiner", "generator", "critic"]
 ProblemKind = Literal["failed", "unreadable", "blank", "refused", "budget"]
 
 
@@ -22,6 +23,8 @@ class Happening(Model):
     input_tokens: int = 0
     output_tokens: int = 0
     warnings: list[str] = []
+    model: str | None = None
+    seconds: float = 0  # In calls, without the wait for a turn
     spent: Usage | None = Field(
         default=None, exclude_if=lambda spent: spent is None
     )  # The run's account by then
@@ -31,6 +34,7 @@ class Started(Happening):
     type: Literal["started"] = "started"
     request: Request
     format: int = 1
+    setup: Setup = Setup()
 
 
 class Listed(Happening):
@@ -38,6 +42,11 @@ class Listed(Happening):
 
     type: Literal["checks"] = "checks"
     questions: list[str]
+    checks: list[Question] = []  # The same questions, with their kinds
+
+    @property
+    def typed(self) -> list[Question]:
+        return self.checks or [Question(question=question) for question in self.questions]
 
 
 class Prompted(Happening):
@@ -51,6 +60,8 @@ class Drawn(Happening):
     type: Literal["drawn"] = "drawn"
     seed: int
     image: Image
+    prompt: str | None = None  # What the generator was told, where that is not the round's prompt
+    parent: Image | None = None
 
 
 class Judged(Happening):
@@ -58,6 +69,7 @@ class Judged(Happening):
     score: float | None = None
     feedback: str = ""
     probabilities: list[float | None] = []
+    boxes: list[Box] = []
     default_threshold: float
 
 

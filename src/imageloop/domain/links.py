@@ -15,7 +15,8 @@ def located(image: Image, base_url: str) -> Image:
 
 def with_urls(status: Status, base_url: str) -> Status:
     def linked(candidate: Candidate) -> Candidate:
-        return candidate.model_copy(update={"image": located(candidate.image, base_url)})
+        parent = candidate.parent and located(candidate.parent, base_url)
+        return candidate.model_copy(update={"image": located(candidate.image, base_url), "parent": parent})
 
     rounds = [
         each.model_copy(update={"candidates": list(map(linked, each.candidates))}) for each in status.rounds

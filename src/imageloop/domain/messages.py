@@ -2,10 +2,13 @@
 
 from typing import ClassVar
 
-from imageloop.domain.events import FORMAT, Event, RoleName
+from imageloop.domain.checks import Question
+from imageloop.domain.events import FORMAT, Event
 from imageloop.domain.model import Model
-from imageloop.domain.request import Brief, Prompt, Request
+from imageloop.domain.request import Brief, Prompt, Region, Request
 from imageloop.domain.result import Image, Status, Usage
+from imageloop.domain.setup import DrawingRole, PromptStyle, RoleName
+from imageloop.domain.widths import Recent
 
 # Types of the activities' errors that the workflow acts on
 ROLE_NOT_TAKEN, OUTAGE, RATE_LIMIT = "RoleNotTaken", "Outage", "RateLimit"
@@ -26,9 +29,14 @@ class Tries(Model):
 
 class Budget(Model):
     max_images: int | None = None
+    max_cost: float | None = None
+    seconds: float | None = None  # What is left for this step, where the run's own clock is off
 
     def exceeded_by(self, spent: Usage, call: Usage) -> str | None:
-        return "max_images" if call.images and self.max_images and spent.images >= self.max_images else None
+        total = spent + call
+        if call.images and self.max_images and total.images > self.max_images:
+            return "max_images"
+        return "max_cost" if call.cost and self.max_cost and (total.cost or 0) > self.max_cost else None
 
 
 class Plan(Model):
@@ -37,7 +45,8 @@ class Plan(Model):
     events: list[Event] = []  # The rounds that a rerun keeps, then this run's start.
     finished: Status | None = None  # This id has been run before, and Temporal has forgotten it.
     seed: int = 0
-    candidates: int = 1
+    candidates: int = 1  # A round's width in format 1
+    recent: Recent = Recent()
     queues: dict[str, str] = {}
     tries: dict[str, Tries] = {}
     store_id: str = ""
@@ -47,13 +56,16 @@ class Plan(Model):
 
 class Step(Model):
     name: ClassVar[str]
-    role: ClassVar[RoleName]
 
     round: int = 0
     slot: int = 0
     redraw: int = 0
     store_id: str = ""
     budget: Budget = Budget()
+
+    @property
+    def role(self) -> RoleName:
+        return "refiner"
 
     @property
     def id(self) -> str:
@@ -69,7 +81,6 @@ class Attempt(Model):
 
 class Refine(Step):
     name = "refine"
-    role = "refiner"
 
     brief: Brief
     style: str = ""
@@ -78,34 +89,63 @@ class Refine(Step):
     changes: list[str] = []  # What a reviewer asked for, oldest first.
     reason: str = ""
     seed: int = 0
+    prompt_style: PromptStyle = "clip"
+    prompt_length: int = 4000  # In characters, for `sentences`
 
 
 class ListChecks(Step):
     name = "checks"
-    role = "refiner"
 
     brief: Brief
     ask_model: bool = True
 
 
+class Edit(Model):
+    """The pictures that a candidate is made from, by uri."""
+
+    image: str | None = None
+    mask: str | None = None
+    regions: list[Region] = []  # In place of a mask
+    references: list[str] = []
+    instruction: str = ""
+
+
 class Draw(Step):
     name = "generate"
-    role = "generator"
 
     prompt: Prompt
     seed: int
     width: int
     height: int
-    asked_for: list[str] = []  # Which of seed, size and negative_prompt the user set.
+    size: str | None = None  # What to deliver, if the user said
+    asked_for: list[str] = []  # Which of seed and negative_prompt the user set
+    avoid: list[str] = []
+    edit: Edit | None = None
+    by: DrawingRole = "generator"
+    replaceable: bool = False  # Another role can draw instead, so an outage is not waited out.
+    ahead: bool = False  # Of the last picture's verdict, so it gives way to other runs
+
+    @property
+    def role(self) -> RoleName:
+        return self.by
 
 
 class Judge(Step):
     name = "critique"
-    role = "critic"
 
     image: Image
     brief: Brief | None = None  # For `classic`'s one score
-    questions: list[str] = []  # For `checklist`
+    questions: list[str] = []  # For `checklist`, in format 1
+    checks: list[Question] = []
+    references: list[str] = []
+
+    @property
+    def role(self) -> RoleName:
+        return "critic"
+
+    @property
+    def typed(self) -> list[Question]:
+        return self.checks or [Question(question=question) for question in self.questions]
 
 
 class Closing(Model):

@@ -1,6 +1,6 @@
 """How a run stands, in the words that the terminal and the pages share."""
 
-from imageloop.domain.result import Activity, Status, StopReason, Summary
+from imageloop.domain.result import Activity, Candidate, Status, StopReason, Summary
 
 STOPPED: dict[StopReason, str] = {
     "accepted": "Accepted",
@@ -30,6 +30,18 @@ def standing(run: Status | Summary) -> str:
     return "Waiting for a worker" if run.waiting_for_worker else "Running"
 
 
+def nearness(picture: Candidate | Summary) -> str:
+    """How near it came: "4 of 5" checks, or the one score of `classic`."""
+    total = len(picture.checks) if isinstance(picture, Candidate) else picture.checks
+    if picture.score is None:
+        return "not judged"
+    return f"{picture.passed} of {total}" if total else f"{picture.score:.2f}"
+
+
+def money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 1 or round(amount, 2) == amount else f"{amount:.4f}"
+
+
 def doing(activity: Activity) -> str:
     what = DOING.get(activity.step, activity.step)
     if activity.slot:
@@ -48,4 +60,7 @@ def totals(status: Status) -> str:
         "picture": usage.images,
         "token": usage.input_tokens + usage.output_tokens,
     }
-    return ", ".join([*(counted(count, noun) for noun, count in counts.items()), f"{usage.seconds:.1f} s"])
+    cost = [] if usage.cost is None else [f"cost {money(usage.cost)}"]
+    return ", ".join(
+        [*(counted(count, noun) for noun, count in counts.items()), *cost, f"{usage.seconds:.1f} s"]
+    )

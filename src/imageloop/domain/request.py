@@ -1,6 +1,7 @@
 """What callers send. Stored runs hold these shapes: add fields with defaults, and tighten none."""
 
 import json
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -19,6 +20,8 @@ from imageloop.domain.model import Input, Model
 MAX_ROUNDS = 20
 MAX_CANDIDATES = 8
 SEEDS = 2**32
+MIN_SIDE, MAX_SIDE, MAX_RATIO = 16, 8000, 32
+PICTURE_URI = re.compile(r"pictures/[0-9a-f]{2}/([0-9a-f]{64})\.(?:png|jpg|webp)")
 
 Strategy = Literal["checklist", "classic"]
 
@@ -35,6 +38,22 @@ def _usable_id(run_id: str) -> str:
     return run_id
 
 
+def sides_of(size: str) -> tuple[int, int]:
+    """A size's sides; for a ratio, those of about a megapixel."""
+    across, down = map(float, re.split("[x:]", size))
+    scale = 1024 / math.sqrt(across * down) if ":" in size else 1
+    return round(across * scale), round(down * scale)
+
+
+def _stored_picture(uri: str) -> str:
+    if not PICTURE_URI.fullmatch(uri):
+        raise ValueError(
+            "must be the uri of a stored picture, as POST /v1/pictures or Client.upload gives it"
+        )
+    return uri
+
+
+PictureUri = Annotated[str, AfterValidator(_stored_picture)]
 RunId = Annotated[str, Field(min_length=1), AfterValidator(_not_blank), AfterValidator(_usable_id)]
 Phrase = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_not_blank)]
 Threshold = Annotated[float, Field(ge=0, le=1)]
@@ -69,16 +88,30 @@ class Request(Input):
     seed: int | None = Field(
         default=None, ge=0, lt=SEEDS, description="The first picture's. By default, random."
     )
-    size: str | None = Field(default=None, examples=["1024x1024"], description="Such as 1344x768.")
+    size: str | None = Field(
+        default=None,
+        examples=["1024x1024"],
+        description="Any size, such as 1200x630, or a ratio, such as 16:9.",
+    )
     must: list[Phrase] = Field(default=[], max_length=20, description="Something that it must show.")
     avoid: list[Phrase] = Field(default=[], max_length=20, description="Something that it must not show.")
-    style: str = Field(default="", max_length=500, description="Steers the prompt.")
+    checks: list[Phrase] = Field(default=[], max_length=20, description="Your own question; yes passes.")
+    style: str = Field(default="", max_length=500, description="Its look, such as flat vector.")
     negative_prompt: str = Field(
         default="", max_length=500, description="Steers the negative prompt; not checked."
+    )
+    image: PictureUri | None = Field(default=None, description="The picture to change.")
+    mask: PictureUri | None = Field(default=None, description="Where to change it: white is repainted.")
+    references: list[PictureUri] = Field(
+        default=[], max_length=4, description="What a product, character or style must look like."
+    )
+    mend: bool = Field(
+        default=True, description="Edit a picture that is nearly right, where that can be done."
     )
     metadata: dict[str, str] = Field(default={}, description="Your own strings, returned as given.")
     max_images: int | None = Field(default=None, ge=1, le=10**9, description="Budget of pictures.")
     max_tokens: int | None = Field(default=None, ge=1, le=10**9, description="Budget of chat tokens.")
+    max_cost: float | None = Field(default=None, gt=0, le=10**9, description="Budget of money.")
     max_seconds: float | None = Field(default=None, gt=0, le=10**8, description="Budget of time.")
     patience: int | None = Field(
         default=None, ge=1, le=MAX_ROUNDS, description="Stop after this many rounds with no better picture."
@@ -103,11 +136,16 @@ class Request(Input):
     @field_validator("size")
     @classmethod
     def _drawable_size(cls, size: str) -> str:
-        match = re.fullmatch(r"([0-9]{2,4}) ?[xX×] ?([0-9]{2,4})", size)
-        sides = [int(side) for side in match.groups()] if match else []
-        if not sides or any(side % 8 or not 64 <= side <= 4096 for side in sides):
-            raise ValueError("must be like 1024x1024, each side a multiple of 8 from 64 to 4096")
-        return f"{sides[0]}x{sides[1]}"
+        if sides := re.fullmatch(r"([0-9]{2,4}) ?[xX×] ?([0-9]{2,4})", size):
+            if all(MIN_SIDE <= int(side) <= MAX_SIDE for side in sides.groups()):
+                return f"{int(sides[1])}x{int(sides[2])}"
+        elif terms := re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]{1,3})?) ?: ?([0-9]{1,4}(?:\.[0-9]{1,3})?)", size):
+            smaller, larger = sorted(map(float, terms.groups()))
+            if 0 < larger <= smaller * MAX_RATIO:
+                return f"{terms[1]}:{terms[2]}"
+        raise ValueError(
+            f"must be like 1200x630, with sides from {MIN_SIDE} to {MAX_SIDE}, or 16:9, up to {MAX_RATIO}:1"
+        )
 
     @field_validator("metadata")
     @classmethod
@@ -130,6 +168,10 @@ class Request(Input):
     def _fields_agree(self) -> Self:
         if self.strategy == "classic" and (self.candidates or 1) > 1:
             raise ValueError("candidates: classic draws one picture a round; use strategy checklist for more")
+        if self.mask and not self.image:
+            raise ValueError("mask: needs the image that it belongs to")
+        if self.strategy == "classic" and (self.checks or self.references):
+            raise ValueError("strategy: classic gives one score; `checks` and `references` need checklist")
         if self.rerun and self.rerun.from_round > self.max_rounds:
             raise ValueError("max_rounds: must be at least the round that the rerun starts from")
         return self
@@ -141,21 +183,48 @@ class Request(Input):
 
     @property
     def sides(self) -> tuple[int, int]:
-        width, height = (self.size or "1024x1024").split("x")
-        return int(width), int(height)
+        return sides_of(self.size or "1024x1024")
+
+    @property
+    def pictures(self) -> list[str]:
+        return [uri for uri in (self.image, self.mask, *self.references) if uri]
 
     @property
     def brief(self) -> "Brief":
-        return Brief(prompt=self.prompt, must=self.must, avoid=self.avoid)
+        return Brief(
+            prompt=self.prompt,
+            must=self.must,
+            avoid=self.avoid,
+            style=self.style,
+            checks=self.checks,
+            has_image=bool(self.image),
+            has_references=bool(self.references),
+        )
+
+
+class Region(Input):
+    """A box, in shares of the picture's width and height, from its top left corner."""
+
+    left: float = Field(ge=0, le=1)
+    top: float = Field(ge=0, le=1)
+    right: float = Field(ge=0, le=1)
+    bottom: float = Field(ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _has_an_area(self) -> Self:
+        if self.left >= self.right or self.top >= self.bottom:
+            raise ValueError("left must be less than right, and top less than bottom")
+        return self
 
 
 class Review(Input):
-    """A person's answer. Approving with no `round` and `slot` takes the best picture."""
+    """A person's answer. With no `round` and `slot`, it is about the best picture."""
 
     action: Literal["approve", "change"]
     round: int | None = Field(default=None, ge=1, le=MAX_ROUNDS)
     slot: int | None = Field(default=None, ge=1, le=MAX_CANDIDATES)
     changes: str = Field(default="", max_length=500)
+    box: Region | None = None  # The part to change
 
     @model_validator(mode="after")
     def _fits_its_action(self) -> Self:
@@ -163,6 +232,8 @@ class Review(Input):
             raise ValueError("round and slot: give both to pick a candidate, or neither")
         if (self.action == "change") != bool(self.changes.strip()):
             raise ValueError("changes: required with action change, and only there")
+        if self.box and self.action != "change":
+            raise ValueError("box: only with action change")
         return self
 
 
@@ -172,6 +243,17 @@ class Brief(Model):
     prompt: str
     must: list[str] = []
     avoid: list[str] = []
+    style: str = ""
+    checks: list[str] = []
+    changes: list[str] = []  # A reviewer's, oldest first. Each replaces what it contradicts.
+    has_image: bool = False  # Then `prompt` may be an instruction, such as "make the mug blue".
+    has_references: bool = False
+
+    @property
+    def still_avoided(self) -> list[str]:
+        """Without what a reviewer has since named: their words now say whether it is wanted."""
+        said = " ".join(self.changes)
+        return [each for each in self.avoid if not re.search(rf"(?<!\w){re.escape(each)}(?!\w)", said, re.I)]
 
 
 class Prompt(Model):

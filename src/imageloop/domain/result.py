@@ -9,7 +9,9 @@ from pydantic import (
     Field,
 )
 
+from imageloop.domain.checks import CheckKind
 from imageloop.domain.model import Model
+from imageloop.domain.request import Region
 from imageloop.domain.text import one_line
 
 State = Literal["running", "completed", "failed", "cancelled"]
@@ -38,6 +40,15 @@ class Check(Model):
     question: str
     probability: float | None
     passed: bool
+    kind: CheckKind | None = None
+
+
+class Box(Model):
+    """Something that the locator found. `label` is a check's subject or object."""
+
+    label: str
+    score: float
+    region: Region
 
 
 class Candidate(Model):
@@ -51,6 +62,14 @@ class Candidate(Model):
     accepted: bool = False
     feedback: str = ""
     checks: list[Check] = []
+    boxes: list[Box] = []
+    parent: Image | None = None  # The picture that it was made from
+    generator: str | None = None
+    critic: str | None = None
+
+    @property
+    def passed(self) -> int:
+        return sum(check.passed for check in self.checks)
 
 
 class Round(Model):
@@ -67,6 +86,7 @@ class Usage(Model):
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0
+    cost: float | None = None  # In the prices' currency; None with no prices
 
     def __add__(self, other: "Usage") -> "Usage":
         return self.combined(other, operator.add)
@@ -75,7 +95,9 @@ class Usage(Model):
         return self.combined(other, operator.sub)
 
     def combined(self, other: "Usage", how: Callable[[Any, Any], Any]) -> "Usage":
-        return Usage(**{name: how(value, getattr(other, name)) for name, value in self})
+        counts = {name: how(value, getattr(other, name)) for name, value in self if name != "cost"}
+        priced = self.cost is not None or other.cost is not None
+        return Usage(**counts, cost=round(how(self.cost or 0, other.cost or 0), 9) if priced else None)
 
 
 class Result(Model):
@@ -130,6 +152,8 @@ class Summary(Model):
     rounds: int
     started_at: datetime | None
     waiting_for_worker: bool = False
+    passed: int = 0  # Of the best picture's checks
+    checks: int = 0
 
     @classmethod
     def of(cls, status: Status) -> Self:
@@ -146,6 +170,8 @@ class Summary(Model):
             rounds=len(status.rounds),
             started_at=status.started_at,
             waiting_for_worker=status.waiting_for_worker,
+            passed=best.passed if best else 0,
+            checks=len(best.checks) if best else 0,
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from math import inf
 from typing import Literal, assert_never
 
+from imageloop.domain.checks import Question
 from imageloop.domain.events import (
     AwaitingReview,
     Drawn,
@@ -18,8 +19,9 @@ from imageloop.domain.events import (
     Reviewed,
     Started,
 )
-from imageloop.domain.request import Prompt, Request
+from imageloop.domain.request import Brief, Prompt, Request, Review
 from imageloop.domain.result import Candidate, Round, Status, Usage
+from imageloop.domain.setup import DRAWING_ROLES, RoleName, Setup
 from imageloop.domain.text import clip
 from imageloop.domain.verdicts import verdict
 
@@ -27,14 +29,10 @@ Place = tuple[int, int]  # Round and slot
 BLANKS_IN_A_SLOT = 3
 MAX_WARNINGS = 20
 MAX_RESULT_BYTES = 500_000  # Temporal warns at 512 KB and refuses at 2 MB.
-WHAT_IS_WANTED = ("prompt", "must", "avoid", "style", "negative_prompt", "size", "strategy")
-
-
-def rank(candidate: Candidate) -> tuple[bool, float, int, int, int]:
-    """Accepted first, then by score, unjudged last. A plain "no" scores 0, so fewer misses break a tie."""
-    score = -1 if candidate.score is None else candidate.score
-    passed = sum(check.passed for check in candidate.checks)
-    return candidate.accepted, score, passed, -candidate.round, -candidate.slot
+WHAT_IS_WANTED = {
+    *("prompt", "must", "avoid", "checks", "style", "negative_prompt"),
+    *("size", "strategy", "image", "mask", "references"),
+}
 
 
 def own_words(request: Request) -> Prompt:
@@ -55,6 +53,8 @@ class Run:
         self.events: list[Event] = []
         self.candidates: dict[Place, Candidate] = {}
         self.played = 0
+        self.picked: Place | None = None
+        self.prompts: dict[int, Prompt] = {}
         self.reasons: dict[int, str] = {}
         self.refusals: dict[int, tuple[Prompt, str]] = {}
         self._want_another(from_round=1)
@@ -65,28 +65,32 @@ class Run:
         """Another picture is wanted from here on, so earlier ones no longer count."""
         self.counts_from = self.wanted_from = from_round
         self.prompt, self.refined = own_words(self.request), False
-        self.questions: list[str] = []
+        self.checks: list[Question] = []
         self.changes: list[str] = []
-        self._judgements: list[Judged] = []
+        self.checked_changes: list[str] = []  # Those that the checks were written for
+        self.change_round = 0  # The round that a reviewer last asked for
+        self.to_change: tuple[Candidate, Review] | None = None
+        self._judgements: list[tuple[Judged, list[Question]]] = []
 
     def _start(self, event: Started) -> None:
-        before, self.request = self.request, event.request
+        before, self.request, self.started, self.picked = self.request, event.request, event, None
+        if event.format > 1 and self.best and self.best.accepted:  # Whoever reruns that wants another.
+            self.wanted_from = event.round
         if any(getattr(before, name) != getattr(self.request, name) for name in WHAT_IS_WANTED):
             self._want_another(from_round=event.round)
         if self.request.refine == "never" != before.refine:
             self.prompt = own_words(self.request)
-        for judged in self._judgements:  # The threshold may be another.
-            self._grade(judged)
-        self.started = event
+        for judgement in self._judgements:  # The threshold may be another.
+            self._grade(*judgement)
         self.played = event.round - 1
         self.refined_for = 0
         self._returned = self._account = Usage()
-        self._call_refused = False
+        self._call_refused = self.kept_one_passed = False
+        self._seconds: dict[Place, float] = {}
         self.warnings: list[str] = []
-        self.failures: dict[str, str] = {}
-        self.blanks: Counter[Place] = Counter()
+        self.failures: dict[RoleName, str] = {}
+        self.blanks: Counter[tuple[Place, RoleName]] = Counter()
         self.review: Literal["waiting", "approved", "timed_out"] | None = None
-        self.picked: Place | None = None
         self.ended: Ended | None = None
 
     def apply(self, event: Event) -> None:
@@ -94,7 +98,7 @@ class Run:
             case Started():
                 self._start(event)
             case Listed():
-                self.questions = event.questions
+                self.checks, self.checked_changes = event.typed, [*self.changes]
             case Prompted():
                 self.prompt = Prompt(prompt=event.prompt, negative_prompt=event.negative_prompt)
                 self.refined, self.refined_for = True, event.round
@@ -102,8 +106,10 @@ class Run:
             case Drawn():
                 self._add(event)
             case Judged():
-                self._judgements.append(event)
-                self._grade(event)
+                self._judgements.append((event, self.checks))
+                self._grade(event, self.checks)
+                if event.round < self.started.round:
+                    self.kept_one_passed |= self.candidates[event.round, event.slot].accepted
             case Problem():
                 self._on_problem(event)
             case AwaitingReview():
@@ -122,6 +128,9 @@ class Run:
             images=drew, input_tokens=event.input_tokens, output_tokens=event.output_tokens
         )
         self._account = event.spent or self._account
+        if not isinstance(event, Listed):  # Written while the other steps go on
+            place = event.round, event.slot
+            self._seconds[place] = self._seconds.get(place, 0) + event.seconds
         for warning in event.warnings:
             self._warn(warning)
 
@@ -130,16 +139,21 @@ class Run:
         self.candidates[drawn.round, drawn.slot] = Candidate(
             round=drawn.round,
             slot=drawn.slot,
-            prompt=self.prompt.prompt,
+            prompt=drawn.prompt or self.prompt.prompt,
             negative_prompt=self.prompt.negative_prompt,
             seed=drawn.seed,
             image=drawn.image,
+            parent=drawn.parent,
+            generator=drawn.model,
         )
+        self.prompts[drawn.round] = self.prompt
 
-    def _grade(self, judged: Judged) -> None:
+    def _grade(self, judged: Judged, checks: list[Question]) -> None:
         place = judged.round, judged.slot
-        found = verdict(judged, self.questions, self.request.threshold_for(judged.round))
-        self.candidates[place] = self.candidates[place].model_copy(update=dict(found))
+        found = dict(verdict(judged, checks, self.request.threshold_for(judged.round)))
+        self.candidates[place] = self.candidates[place].model_copy(
+            update=found | {"critic": judged.model, "boxes": judged.boxes}
+        )
 
     def _on_problem(self, problem: Problem) -> None:
         self._warn(problem.message)
@@ -147,13 +161,13 @@ class Run:
         if problem.role == "refiner":
             self.refined_for = problem.round
         self._call_refused |= problem.kind == "budget"
-        if problem.role == "generator" and problem.kind in ("blank", "refused"):
+        if problem.role in DRAWING_ROLES and problem.kind in ("blank", "refused"):
             self.played = max(self.played, problem.round)
-        if problem.role == "generator" and problem.kind == "refused":
+        if problem.role in DRAWING_ROLES and problem.kind == "refused":
             self.refusals[problem.round] = self.prompt, problem.message
         if problem.kind == "blank":
-            self.blanks[place] += 1
-        if problem.kind == "failed" or self.blanks[place] >= BLANKS_IN_A_SLOT:
+            self.blanks[place, problem.role] += 1
+        if problem.kind == "failed" or self.blanks[place, problem.role] >= BLANKS_IN_A_SLOT:
             self.failures.setdefault(problem.role, problem.message)
 
     def _on_review(self, event: Reviewed) -> None:
@@ -166,11 +180,18 @@ class Run:
         self.failures.clear()
         if self.changes and self.played in self.refusals and self.best:  # The last changes were refused.
             self.changes.pop()
-            self.prompt = Prompt(prompt=self.best.prompt, negative_prompt=self.best.negative_prompt)
+            self.prompt = self.prompts[self.best.round]
+        chosen = self.candidates[review.round, review.slot] if review.round and review.slot else self.best
+        self.to_change = (chosen, review) if chosen else None
         self.changes.append(review.changes)
-        self.wanted_from = event.round + 1
+        self.wanted_from = self.change_round = event.round + 1
+        self._seconds.clear()
         # Stands unless the refiner writes a better one.
-        self.prompt = self.prompt.model_copy(update={"prompt": f"{self.prompt.prompt}, {review.changes}"})
+        negative = self.prompt.negative_prompt
+        if self.started.format > 1:
+            wanted_now = set(self.request.avoid) - set(self.brief.still_avoided)
+            negative = ", ".join(part for part in negative.split(", ") if part not in wanted_now)
+        self.prompt = Prompt(prompt=f"{self.prompt.prompt}, {review.changes}", negative_prompt=negative)
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings and len(self.warnings) < MAX_WARNINGS:
@@ -183,21 +204,65 @@ class Run:
     def best(self) -> Candidate | None:
         if self.picked:
             return self.candidates[self.picked]
-        return max(self.since(self.wanted_from) or self.since(self.counts_from), key=rank, default=None)
+        return max(self.since(self.wanted_from) or self.since(self.counts_from), key=self.rank, default=None)
+
+    def rank(self, candidate: Candidate) -> tuple[float, ...]:
+        """Accepted first, then by how many checks it passed, then by score. Unjudged last."""
+        score, earlier = (
+            -1 if candidate.score is None else candidate.score,
+            (-candidate.round, -candidate.slot),
+        )
+        if self.started.format == 1:
+            return candidate.accepted, score, candidate.passed, *earlier
+        return (
+            candidate.accepted,
+            score >= 0,
+            candidate.passed / (len(candidate.checks) or 1),
+            score,
+            *earlier,
+        )
+
+    @property
+    def setup(self) -> Setup:
+        return self.started.setup
+
+    @property
+    def brief(self) -> Brief:
+        return self.request.brief.model_copy(update={"changes": [*self.changes]})
+
+    @property
+    def own_seconds(self) -> float:
+        """The time in calls since the start or the last review. A round's candidates work side by side."""
+        rounds: dict[Place, float] = {}
+        for (number, slot), seconds in self._seconds.items():
+            rounds[number, min(slot, 1)] = max(seconds, rounds.get((number, min(slot, 1)), 0))
+        return sum(rounds.values())
 
     @property
     def spent(self) -> Usage:
         """The run's account. What came back is a floor, for a run whose account is damaged or began late."""
-        return self._account.combined(self._returned, max)
+        return self._account.combined(self._returned, max) + Usage(cost=0 if self.setup.priced else None)
 
     @property
     def images_left(self) -> int:
-        return (self.request.max_images or sys.maxsize) - self.spent.images
+        """As many as can be both drawn and judged."""
+        request, spent, each = self.request, self.spent, self.setup.candidate_cost
+        left = 0 if self._call_refused else (request.max_images or sys.maxsize) - spent.images
+        if request.max_cost and each:
+            return min(left, int((request.max_cost - (spent.cost or 0)) / each + 1e-6))
+        return left
 
     @property
     def out_of_budget(self) -> bool:
         tokens = self.spent.input_tokens + self.spent.output_tokens
-        return self._call_refused or self.images_left <= 0 or tokens >= (self.request.max_tokens or inf)
+        if (
+            self.started.format > 1
+        ):  # A call's tokens are known only after it, so the last round is the guess.
+            latest = [
+                each for each in self.events[self.events.index(self.started) :] if each.round == self.played
+            ]
+            tokens += sum(each.input_tokens + each.output_tokens for each in latest if each.type != "checks")
+        return self.images_left <= 0 or tokens >= (self.request.max_tokens or inf)
 
     def status(self) -> Status:
         rounds = [
@@ -241,7 +306,7 @@ def portable(result: Status) -> Status:
         texts = {
             name: clip(getattr(candidate, name), 100) for name in ("prompt", "negative_prompt", "feedback")
         }
-        return candidate.model_copy(update=texts | {"checks": []})
+        return candidate.model_copy(update=texts | {"checks": [], "boxes": []})
 
     rounds = [
         played.model_copy(update={"candidates": [shortened(each) for each in played.candidates]})

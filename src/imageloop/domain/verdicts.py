@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from imageloop.domain.checks import Question
 from imageloop.domain.events import Judged
 from imageloop.domain.model import Model
 from imageloop.domain.result import Check
@@ -30,14 +31,17 @@ def missed_checks(checks: Sequence[Check]) -> list[str]:
     return missed[1:] if len(missed) > 1 and not checks[0].passed else missed
 
 
-def verdict(judged: Judged, questions: Sequence[str], threshold: float | None) -> Verdict:
+def verdict(judged: Judged, questions: Sequence[Question], threshold: float | None) -> Verdict:
     """`threshold` is the user's, if they set one; else the critic's own applies."""
     bar = judged.default_threshold if threshold is None else threshold
     checks = [
         Check(
-            question=question, probability=probability, passed=probability is not None and probability >= bar
+            question=asked.question,
+            kind=asked.kind,
+            probability=probability,
+            passed=probability is not None and probability >= bar,
         )
-        for question, probability in zip(questions, judged.probabilities, strict=False)
+        for asked, probability in zip(questions, judged.probabilities, strict=False)
     ]
     missed = missed_checks(checks)
     accepted = judged.score is not None and (not missed if checks else judged.score >= bar)

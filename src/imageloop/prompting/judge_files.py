@@ -71,7 +71,7 @@ class Judge:
                 judged = await critique(self.critic, picture, questions=listed.questions)
         except (BadInput, Refused) as error:
             return Outcome(case.file, error=str(error))
-        ruling = verdict(judged, listed.questions, request.threshold_for(1))
+        ruling = verdict(judged, listed.typed, request.threshold_for(1))
         return Outcome(case.file, ruling, warnings=listed.warnings + judged.warnings)
 
     def _checks(self, brief: Brief) -> asyncio.Task[Listed]:

@@ -2,10 +2,11 @@
 
 from pkgutil import resolve_name
 
-from imageloop.providers.base import Chat, Generator
+from imageloop.providers.base import Chat, Generator, Locator
 from imageloop.roles import Role
 
 CHATS = {"openai": "openai_chat:OpenAIChat", "transformers": "local.transformers_chat:TransformersChat"}
+LOCATORS = {"transformers": "local.locator:Detector"}
 GENERATORS = {
     "ovh": "ovh:OvhGenerator",
     "openai": "openai_images:OpenAIImages",
@@ -23,3 +24,8 @@ def chat_for(role: Role) -> Chat:
 def generator_for(role: Role) -> Generator:
     generator: Generator = resolve_name(f"{__name__}.{GENERATORS[role.kind]}")(role)
     return generator
+
+
+def locator_for(role: Role) -> Locator:
+    locator: Locator = resolve_name(f"{__name__}.{LOCATORS[role.kind]}")(role)
+    return locator

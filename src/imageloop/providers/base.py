@@ -1,11 +1,15 @@
 """The interfaces that providers implement. A method makes one try, and never retries."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from PIL.Image import Image as Picture
 
+from imageloop.domain.result import Box
+from imageloop.domain.setup import Editing, PromptStyle
+from imageloop.providers.sizes import ANY, Sizes
 from imageloop.roles import Role
 
 
@@ -42,13 +46,42 @@ class Order:
     width: int
     height: int
     notes: Notes
+    sized: bool = True  # False if the user named no size, so that a back end's own may stand
+    image: bytes | None = None  # The picture to change: a PNG, `width` by `height`
+    mask: bytes | None = None  # A grey PNG of that size. White is repainted.
+    instruction: str = ""  # What to change, for a back end that follows one. Others repaint by `prompt`.
+    references: list[bytes] = field(default_factory=list)  # PNGs
 
 
 class Generator(Provider):
+    """Its properties say what it can do. They make no call."""
+
     @property
     def ignores(self) -> frozenset[str]:
-        """Which of "seed", "size" and "negative_prompt" this back end can't take."""
+        """Which of "seed" and "negative_prompt" this back end can't take."""
         return frozenset()
+
+    @property
+    def sizes(self) -> Sizes:
+        return ANY
+
+    @property
+    def editing(self) -> Editing:
+        return Editing()
+
+    @property
+    def prompt_style(self) -> PromptStyle:
+        return self.role.prompt_style or "clip"
+
+    @property
+    def prompt_length(self) -> int:
+        """The most characters that the model reads, where the style is `sentences`."""
+        return 4000
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a user should know of each picture that it draws."""
+        return []
 
     @abstractmethod
     async def draw(self, order: Order) -> bytes:
@@ -72,6 +105,7 @@ class Ask:
     temperature: float = 0
     seed: int | None = None
     logprobs: bool = False
+    references: Sequence[Picture] = ()  # Shown after `picture`
 
 
 @dataclass(frozen=True)
@@ -113,3 +147,11 @@ class ExactChat(Chat):
     @abstractmethod
     async def odds(self, picture: Picture, questions: list[str]) -> Odds:
         """The probability of "yes" for each question."""
+
+
+class Locator(Provider):
+    """An object detector."""
+
+    @abstractmethod
+    async def locate(self, picture: Picture, labels: list[str]) -> dict[str, list[Box]]:
+        """The boxes for each label that it has a word for, the surest first. Other labels are left out."""

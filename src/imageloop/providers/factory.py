@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from imageloop.providers import chat_for, generator_for
-from imageloop.providers.base import Chat, Generator, Provider
+from imageloop.providers import chat_for, generator_for, locator_for
+from imageloop.providers.base import Chat, Generator, Locator, Provider
 from imageloop.providers.functions import Function, provider_for_function
 from imageloop.providers.limits import Limits
 from imageloop.providers.service import RetryingService, Service
@@ -21,6 +21,9 @@ class Services:
     refiner: Service[Chat] | None = None
     generator: Service[Generator] | None = None
     critic: Service[Chat] | None = None
+    fallback: Service[Generator] | None = None
+    editor: Service[Generator] | None = None
+    locator: Service[Locator] | None = None
 
     def by_role(self) -> dict[RoleName, Service[Any]]:
         return {each.role.name: each for each in vars(self).values() if each}
@@ -36,7 +39,7 @@ async def open_services(
     functions: Mapping[RoleName, Function] | None = None,
 ) -> AsyncIterator[Services]:
     """`functions` are the caller's own, for the roles of kind `function`."""
-    chosen = [settings.role(name) for name in roles]
+    chosen = [settings.role(name) for name in settings.with_helpers(roles)]
     async with AsyncExitStack() as stack:
         if any(role.sandbox for role in chosen):
             from imageloop.sandbox.server import serving
@@ -60,4 +63,6 @@ def _on_sandbox(role: Role, url: str) -> Role:
 def _provider(role: Role, functions: Mapping[RoleName, Function]) -> Provider:
     if role.kind == "function":
         return provider_for_function(role, functions.get(role.name))
-    return generator_for(role) if role.name == "generator" else chat_for(role)
+    if role.name == "locator":
+        return locator_for(role)
+    return generator_for(role) if role.draws else chat_for(role)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from imageloop.providers.errors import Down
+from imageloop.providers.errors import Down, Rejected
 from imageloop.providers.progress import progress
 from imageloop.roles import Role
 
@@ -36,8 +36,8 @@ class Limits:
             progress().note = ""
             try:
                 yield
-            except Down:
-                if taken_at:  # The service never saw this call.
+            except (Down, Rejected):
+                if taken_at:  # No model worked on this call.
                     with self._recent_calls() as calls:
                         calls.discard(taken_at)
                 raise

@@ -31,7 +31,7 @@ class Account:
         return _read(self.store.get(self.key)).spent
 
     def charge(self, step: str, call: Usage, budget: Budget) -> int:
-        """Count a call, and return how many this step has made. A call that is refused here is not made."""
+        """Count a call, and return this step's tries so far. A call that is refused here is not made."""
 
         def change(entries: Entries) -> int:
             if entries.closed:

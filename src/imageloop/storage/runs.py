@@ -1,7 +1,6 @@
 """Runs and pictures in the store: where each thing is kept, and under what key. Calls block."""
 
 import hashlib
-import re
 import secrets
 from itertools import islice
 
@@ -9,11 +8,10 @@ from pydantic import ValidationError
 
 from imageloop.domain.events import FORMAT
 from imageloop.domain.messages import Manifest
+from imageloop.domain.request import PICTURE_URI as PICTURE_URI
 from imageloop.domain.result import Summary
 from imageloop.errors import ImageLoopError, NotFound
 from imageloop.storage import Store
-
-PICTURE_URI = re.compile(r"pictures/[0-9a-f]{2}/([0-9a-f]{64})\.(?:png|jpg|webp)")
 
 
 def digest(text: str) -> str:
