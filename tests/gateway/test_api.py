@@ -26,14 +26,6 @@ IMPOSSIBLE = {"prompt": "a circle", "avoid": ["a circle"], "max_rounds": 2}
 EXAMPLES = ROOT / "examples"
 
 
-@pytest.fixture
-def web(service):
-    with httpx.Client(
-        base_url=service.url, headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60
-    ) as client:
-        yield client
-
-
 def events(lines, stop_at=None):
     found, event = [], {}
     for line in lines:

@@ -1,7 +1,6 @@
 """The pages and the report, in headless Chromium."""
 
 import re
-import shutil
 import threading
 
 import httpx
@@ -13,22 +12,6 @@ from tests.support.models import answered, until
 from tests.support.wire import completion
 
 HOSTILE = "a red cat <img src=x onerror=\"document.title='pwned'\"> {{ 7*7 }} </textarea>"
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture
-def page():
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 390, "height": 800}, color_scheme="dark")
-        page.fetched, page.complaints = [], []
-        page.on("request", lambda request: page.fetched.append(request.url))
-        page.on("pageerror", lambda error: page.complaints.append(error))
-        yield page
-        browser.close()
 
 
 def fits_and_shows_its_pictures(page):

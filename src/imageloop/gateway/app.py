@@ -8,14 +8,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from imageloop.client import Client
 from imageloop.errors import ImageLoopError
-from imageloop.gateway import events, images, pages, runs
+from imageloop.gateway import routes
 from imageloop.gateway.access import Access
 from imageloop.gateway.errors import ErrorBody, handle_error
-from imageloop.gateway.middleware import MAX_BODY_BYTES, AccessMiddleware
+from imageloop.gateway.middleware import AccessMiddleware
 
 
 def build_app(client: Client, access: Access) -> FastAPI:
@@ -24,16 +23,16 @@ def build_app(client: Client, access: Access) -> FastAPI:
         title="imageloop", version=version("imageloop"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
     app.state.client, app.state.access = client, access
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(AccessMiddleware, access=access)
     for error in (ImageLoopError, RequestValidationError, HTTPException):
         app.add_exception_handler(error, handle_error)
 
     documented_token = Depends(HTTPBearer(auto_error=False))
-    for router in (runs.router, events.router, images.router):
+    for router in routes.API:
         errors = {"model": ErrorBody, "description": "The message names the cause"}
         app.include_router(router, prefix="/v1", dependencies=[documented_token], responses={"4XX": errors})
-    app.include_router(pages.router, include_in_schema=False)
+    for router in routes.PAGES:
+        app.include_router(router, include_in_schema=False)
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:

@@ -2,18 +2,19 @@
 
 from urllib.parse import quote
 
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from imageloop.gateway.access import Access
 from imageloop.gateway.errors import error_response, is_page
+from imageloop.gateway.limits import MB, body_limit
 
-MAX_BODY_BYTES = 2**20
 HEADERS = [
     (
         b"content-security-policy",
-        b"default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; script-src 'self'; "
+        b"default-src 'none'; img-src 'self' data: blob:; style-src 'unsafe-inline'; script-src 'self'; "
         b"connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     ),
     (b"x-content-type-options", b"nosniff"),
@@ -34,9 +35,12 @@ class AccessMiddleware:
                 message["headers"] = [*message["headers"], *HEADERS]
             await send(message)
 
-        await (self._check(Request(scope)) or self.app)(scope, receive, with_headers)
+        request = Request(scope)
+        limit = body_limit(scope["path"], request.headers.get("content-type", ""))
+        app = self._refusal(request, limit) or RequestBodyLimitMiddleware(self.app, limit)
+        await app(scope, receive, with_headers)
 
-    def _check(self, request: Request) -> Response | None:
+    def _refusal(self, request: Request, limit: int) -> Response | None:
         if header := self.access.foreign_header(request):
             return error_response(
                 request, 403, f"{header}: not this service's own; behind a proxy, set IMAGELOOP_PUBLIC_URL"
@@ -51,6 +55,6 @@ class AccessMiddleware:
             message = "Authorization: send `Bearer` and the value of IMAGELOOP_API_TOKEN"
             return error_response(request, 401, message, {"WWW-Authenticate": "Bearer"})
         # Starlette's limit would answer this case in plain text, where clients expect our JSON.
-        if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return error_response(request, 413, "body: over the limit of 1 MB")
+        if int(request.headers.get("content-length", 0)) > limit:
+            return error_response(request, 413, f"body: over the limit of {limit // MB} MB")
         return None

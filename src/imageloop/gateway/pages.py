@@ -11,26 +11,17 @@ from imageloop.domain.links import run_path
 from imageloop.domain.model import parse
 from imageloop.domain.request import Request as RunRequest
 from imageloop.domain.request import Review
-from imageloop.domain.result import Image
-from imageloop.errors import BadInput
+from imageloop.errors import BadInput, NotFound
 from imageloop.gateway.access import COOKIE, constant_time_equal
 from imageloop.gateway.dependencies import AccessDep, ClientDep, PathId
 from imageloop.storage.runs import digest
-from imageloop.views.render import TEMPLATES, render
+from imageloop.views.render import TEMPLATES, page
 from imageloop.views.run_view import RunView
 
 RUNS_PER_PAGE = 24
 Text = Annotated[str, Form()]
 
 router = APIRouter(default_response_class=HTMLResponse)
-
-
-def picture_url(image: Image, side: int | None = None) -> str:
-    return f"/v1/{image.uri}" + (f"?side={side}" if side else "")
-
-
-def page(name: str, **values: object) -> str:
-    return render(name, site=True, src=picture_url, **values)
 
 
 @router.get("/")
@@ -114,9 +105,11 @@ async def docs(request: Request) -> str:
     return page("docs", api=request.app.openapi())
 
 
-@router.get("/live.js")
-def live_script() -> Response:
-    return Response((TEMPLATES / "live.js").read_bytes(), media_type="text/javascript")
+@router.get("/scripts/{name}")
+def script(name: str) -> Response:
+    if name not in {path.name for path in TEMPLATES.glob("*.js")}:
+        raise NotFound("there is no such script")
+    return Response((TEMPLATES / name).read_bytes(), media_type="text/javascript")
 
 
 def _run_id_for(form_id: str | None, run_request: RunRequest) -> str | None:

@@ -1,23 +1,22 @@
-"""/v1/runs and /v1/pictures."""
+"""/v1/runs."""
 
 import asyncio
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 
-from imageloop import pictures
-from imageloop.callbacks import check_callback
 from imageloop.domain.links import located, run_path, with_urls
 from imageloop.domain.model import parse
 from imageloop.domain.request import Named, Request, Review, RunId
 from imageloop.domain.result import Page, Status
 from imageloop.errors import Conflict, NotFound
+from imageloop.gateway import starting
 from imageloop.gateway.dependencies import BaseUrl, ClientDep, PathId
+from imageloop.gateway.pictures import PICTURE
 
 MAX_WAIT_SECONDS = 600
-PICTURE: dict[int | str, dict[str, Any]] = {200: {"content": {kind: {} for kind in pictures.EXTENSIONS}}}
 
 router = APIRouter()
 
@@ -40,8 +39,7 @@ async def start_run(
     The same id and request again attach to that run; with another request they are a 409.
     """
     request = parse(Request, start.model_dump(exclude={"id"}, exclude_unset=True))
-    check_callback(client.settings, request.callback_url)
-    run_id = await client.submit(request, id=start.id)
+    run_id = await starting.start(client, request, start.id)
     headers = {"Location": f"/v1{run_path(run_id)}"}
     if wait:
         with suppress(TimeoutError):
@@ -93,20 +91,3 @@ async def review_run(run_id: PathId, review: Review, client: ClientDep) -> dict[
     """Approve the best picture, pick another by `round` and `slot`, or ask for changes."""
     await client.review(run_id, review)
     return {"id": run_id}
-
-
-@router.get("/pictures/{folder}/{name}", response_class=Response, responses=PICTURE)
-async def get_picture(
-    folder: str,
-    name: str,
-    client: ClientDep,
-    side: Annotated[int | None, Query(ge=16, le=1024, description="Shrink it to a JPEG of this size")] = None,
-) -> Response:
-    """A picture, by the `url` that a result gives it."""
-    data = await client.picture(f"pictures/{folder}/{name}")
-    media_type = next(kind for kind, extension in pictures.EXTENSIONS.items() if name.endswith(extension))
-    if side:
-        data, media_type = await asyncio.to_thread(pictures.thumbnail, data, side), "image/jpeg"
-    return Response(
-        data, media_type=media_type, headers={"Cache-Control": "private, max-age=31536000, immutable"}
-    )

@@ -4,7 +4,7 @@ from jinja2 import Environment, FileSystemLoader
 
 from imageloop.domain import phrases
 from imageloop.domain.links import run_path
-from imageloop.domain.result import Status, Summary
+from imageloop.domain.result import Image, Status, Summary
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -23,3 +23,12 @@ _pages.globals |= {"phrases": phrases, "badge_class": badge_class, "run_path": r
 
 def render(name: str, **values: object) -> str:
     return _pages.get_template(f"{name}.html").render(values)
+
+
+def picture_url(image: Image | str, side: int | None = None) -> str:
+    return f"/v1/{image if isinstance(image, str) else image.uri}" + (f"?side={side}" if side else "")
+
+
+def page(name: str, **values: object) -> str:
+    """As the gateway serves it: with navigation, forms and scripts, and pictures by their addresses."""
+    return render(name, site=True, src=picture_url, **values)

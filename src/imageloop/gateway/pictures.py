@@ -1,0 +1,67 @@
+"""/v1/pictures: a user's own pictures go in, and any stored picture comes out."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.datastructures import UploadFile
+
+from imageloop import pictures
+from imageloop.client import Client
+from imageloop.domain.links import located
+from imageloop.domain.result import Image
+from imageloop.errors import BadInput
+from imageloop.gateway.dependencies import BaseUrl, ClientDep
+
+PICTURE: dict[int | str, dict[str, Any]] = {200: {"content": {kind: {} for kind in pictures.EXTENSIONS}}}
+BYTES = {"type": "string", "format": "binary"}
+UPLOAD = {
+    "application/octet-stream": {"schema": BYTES},
+    "multipart/form-data": {"schema": {"type": "object", "properties": {"file": BYTES}}},
+}
+
+router = APIRouter()
+_decoding = asyncio.Semaphore(2)  # A large photo takes hundreds of MB while it is read.
+
+
+async def store_upload(client: Client, field: str, upload: UploadFile | bytes) -> Image:
+    """A picture that can't be used is a `BadInput` that names the field."""
+    async with _decoding:
+        data = upload if isinstance(upload, bytes) else await upload.read(pictures.MAX_BYTES + 1)
+        try:
+            return await client.upload(data)
+        except BadInput as error:
+            raise BadInput(f"{field}: {error}") from None
+
+
+@router.post(
+    "/pictures", status_code=201, openapi_extra={"requestBody": {"required": True, "content": UPLOAD}}
+)
+async def upload_picture(request: Request, client: ClientDep, base_url: BaseUrl) -> Image:
+    """Store a picture, sent as the body or as a form's one file, without its metadata.
+
+    Its `uri` goes into a request's `image`, `mask` or `references`.
+    """
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return located(await store_upload(client, "body", await request.body()), base_url)
+    async with request.form(max_files=1) as form:
+        if not (files := [value for value in form.values() if isinstance(value, UploadFile)]):
+            raise BadInput("file: the form has no file; with curl, write -F file=@photo.jpg")
+        return located(await store_upload(client, "file", files[0]), base_url)
+
+
+@router.get("/pictures/{folder}/{name}", response_class=Response, responses=PICTURE)
+async def get_picture(
+    folder: str,
+    name: str,
+    client: ClientDep,
+    side: Annotated[int | None, Query(ge=16, le=1024, description="Shrink it to a JPEG of this size")] = None,
+) -> Response:
+    """A picture, by the `url` that a result gives it."""
+    data = await client.picture(f"pictures/{folder}/{name}")
+    media_type = next(kind for kind, extension in pictures.EXTENSIONS.items() if name.endswith(extension))
+    if side:
+        data, media_type = await asyncio.to_thread(pictures.thumbnail, data, side), "image/jpeg"
+    return Response(
+        data, media_type=media_type, headers={"Cache-Control": "private, max-age=31536000, immutable"}
+    )
