@@ -127,12 +127,13 @@ async def test_only_blank_pictures_fail_the_run(client, models):
 
 
 async def test_without_a_refiner_the_users_words_and_plain_checks_serve(client, models):
-    models.script("refine", Answer({"error": "bad key"}, 401))
+    for step in ("refine", "checks"):
+        models.script(step, Answer({"error": "bad key"}, 401))
     result = await client.run(CAT, must=["rain"], candidates=1)
 
     assert (result.accepted, result.best.prompt, len(result.best.checks)) == (True, "A red cat, rain", 2)
     assert "IMAGELOOP_REFINER__API_KEY" in result.warnings[0]
-    assert models.count("refine", "checks") == 1
+    assert models.count("refine", "checks") == 2
 
 
 async def test_a_refiner_that_fails_later_leaves_the_last_prompt(client, models):
@@ -295,10 +296,10 @@ async def test_six_runs_at_once_never_overlap_at_concurrency_1(start_worker, mod
         return models.usual(call)
 
     models.script("generate", one_at_a_time)
-    results = await asyncio.gather(*(client.run(CAT) for _ in range(6)))
+    results = await asyncio.gather(*(client.run(CAT, candidates=1) for _ in range(6)))
 
     assert [result.accepted for result in results] == [True] * 6
-    assert models.count("generate") == 6  # One candidate each, since a second would only wait.
+    assert models.count("generate") == 6
 
 
 async def test_a_rate_holds_across_workers_and_across_roles_that_share_a_model(start_worker, models):

@@ -33,7 +33,7 @@ async def test_a_plain_client_starts_a_run_and_reads_its_result(plain):
     assert (result["id"], result["accepted"], result["stop_reason"]) == ("plain", True, "accepted")
     assert (result["prompt"], result["metadata"]) == ("Ein roter Kater 🐈", {"a": "b"})
     assert set(result["best"]["image"]) == {"uri", "sha256", "media_type", "width", "height"}
-    assert set(result["best"]["checks"][0]) == {"question", "probability", "passed"}
+    assert set(result["best"]["checks"][0]) == {"question", "probability", "passed", "kind"}
     assert set(result["usage"]) == {"images", "calls", "input_tokens", "output_tokens", "seconds", "cost"}
     assert result["best"] in result["rounds"][0]["candidates"]
 
@@ -48,11 +48,12 @@ BAD = {
     "max_round": [[{"prompt": "a", "max_round": 2}]],
     "max_rounds": [[{"prompt": "a", "max_rounds": value}] for value in (0, 21, "3", True, 2.5)],
     "threshold": [[{"prompt": "a", "threshold": value}] for value in (1.1, [], [0.5, "x"], float("nan"))],
-    "size": [[{"prompt": "a", "size": value}] for value in ("big", "1001x1001", "8x8")],
+    "size": [[{"prompt": "a", "size": value}] for value in ("big", "9000x9000", "8x8", "0:1", "100:1")],
     "must": [[{"prompt": "a", "must": value}] for value in ("a cat", ["x"] * 21, ["x" * 201])],
     "metadata": [[{"prompt": "a", "metadata": value}] for value in ({"a": 1}, {"a": "x" * 5000})],
     "candidates": [[{"prompt": "a", "strategy": "classic", "candidates": 2}]],
     "callback_url": [[{"prompt": "a", "callback_url": url}] for url in ("file:///x", "http://127.0.0.1:9/")],
+    "image": [[{"prompt": "a", "image": value}] for value in ("/etc/hosts", "http://127.0.0.1:9/a.png")],
     "api_key": [[{"prompt": "a", "api_key": "secret-value"}]],
     "rerun": [[{"prompt": "a", "rerun": {"id": "nothing", "from_round": 1}}]],
 }

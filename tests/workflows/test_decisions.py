@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
+from imageloop.domain import widths
 from imageloop.domain.events import Drawn, Judged, Listed, Problem, Prompted, Started
 from imageloop.domain.request import Request
 from imageloop.domain.result import Image
-from imageloop.domain.run import Run, rank
+from imageloop.domain.run import Run
 from imageloop.domain.verdicts import checklist_score
 from imageloop.workflows import decisions
 from imageloop.workflows import inputs as orders
@@ -34,14 +35,19 @@ def finished_runs(draw):
         max_images=draw(some.none() | some.integers(1, 9)),
         patience=draw(some.none() | some.integers(1, 3)),
     )
-    run = Run("id", [Started(request=request, round=1), Listed(questions=[] if classic else QUESTIONS)])
+    run = Run(
+        "id", [Started(request=request, round=1, format=2), Listed(questions=[] if classic else QUESTIONS)]
+    )
     for number in range(1, 100):
         if reason := decisions.stop_reason(run):
             run.apply(decisions.ending(run, reason, datetime.now(UTC)))
             return run
         if why := decisions.rewrite_reason(run):
             run.apply(Prompted(round=number, prompt=f"prompt {number}", reason=why))
-        for slot in range(1, decisions.candidate_count(run, 2) + 1):
+        width = widths.fixed_width(request, run.setup, in_batch=False) or widths.chosen_width(
+            run, number, widths.Recent()
+        )
+        for slot in range(1, min(width, run.images_left) + 1):
             place = {"round": number, "slot": slot}
             if fault := draw(some.sampled_from([None] * 12 + ["failed", "refused"])):
                 run.apply(Problem(role="generator", kind=fault, message="no", **place))
@@ -62,7 +68,7 @@ def test_the_bounds_hold(run):
 
     assert len(result.rounds) <= request.max_rounds
     assert result.usage.images <= (request.max_images or 10**9)
-    assert all(len(played.candidates) <= (request.candidates or 2) for played in result.rounds)
+    assert result.usage.images <= widths.most_pictures(request, run.setup, in_batch=False)
     if request.patience and result.best:
         assert len(result.rounds) - result.best.round <= request.patience
     if request.refine == "never":
@@ -79,9 +85,9 @@ def test_an_accepted_picture_outranks_every_other_and_ends_the_run(run):
     assert (result.state == "failed") == (not pictures)
     if accepted:
         assert result.best in accepted and {each.round for each in accepted} == {len(result.rounds)}
-        assert all(rank(each) < min(map(rank, accepted)) for each in pictures if not each.accepted)
-    elif scores := [each.score for each in pictures if each.score is not None]:
-        assert result.best.score == max(scores)
+        assert all(run.rank(each) < min(map(run.rank, accepted)) for each in pictures if not each.accepted)
+    elif judged := [(each.passed, each.score) for each in pictures if each.score is not None]:
+        assert (result.best.passed, result.best.score) == max(judged)
 
 
 @seeded

@@ -179,7 +179,7 @@ async def test_max_seconds_stops_the_call_in_flight(client, models):
     assert (result.stop_reason, result.best.score) == ("budget", 0.3)
 
 
-async def test_the_four_ovh_variables_set_up_every_role_and_seed_and_size_get_a_warning(start_worker, models):
+async def test_the_four_ovh_variables_set_up_every_role_and_a_seed_gets_a_warning(start_worker, models):
     client = await start_worker(
         stand_ins=False,
         OVH_AI_ENDPOINTS_ACCESS_TOKEN="ovh-token",
@@ -190,7 +190,8 @@ async def test_the_four_ovh_variables_set_up_every_role_and_seed_and_size_get_a_
     result = await client.run(CAT, seed=1, size="512x512", candidates=1)
 
     assert result.accepted
-    assert [warning.split()[0] for warning in result.warnings] == ["seed", "size"]
+    assert any(warning.startswith("seed has no effect") for warning in result.warnings)
+    assert (result.best.image.width, result.best.image.height) == (512, 512)
     assert {call.headers["authorization"] for call in models.calls} == {"Bearer ovh-token"}
     assert [models.made[step][0].json["model"] for step in ("refine", "critique")] == [
         "my-refiner",
