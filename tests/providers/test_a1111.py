@@ -96,3 +96,25 @@ async def test_an_interrupted_picture_is_never_delivered(make, has_webui):
         server.interrupt()
         with pytest.raises(Flaky, match="interrupted"):
             await drawing
+
+
+async def test_an_edit_starts_from_the_picture_and_keeps_what_is_under_its_mask(make, webui):
+    generator = make("a1111", webui.url)
+    await generator.draw(order(image=png(1)))
+    await generator.draw(order(image=png(1), mask=png(2)))
+
+    light, masked = webui.submissions
+    assert calls_to(webui, "/sdapi/v1/img2img") == 2
+    assert light["init_images"] == masked["init_images"] == [encoded(png(1))]
+    assert "mask" not in light and light["denoising_strength"] < masked["denoising_strength"] < 1
+    assert (
+        masked.items() >= {"mask": encoded(png(2)), "inpainting_fill": 1, "inpaint_full_res": False}.items()
+    )
+
+
+async def test_extra_fields_are_sent_beside_the_chosen_checkpoint(make, webui):
+    extra = {"denoising_strength": 0.3, "override_settings": {"CLIP_stop_at_last_layers": 2}}
+    await make("a1111", webui.url, model="sd_xl", extra=extra).draw(order(image=png(1)))
+    [body] = webui.submissions
+    assert body["denoising_strength"] == 0.3
+    assert body["override_settings"].keys() == {"sd_model_checkpoint", "CLIP_stop_at_last_layers"}

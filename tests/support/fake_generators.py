@@ -77,7 +77,7 @@ class FakeA1111(Wire):
 
     def _respond(self, call):
         match call.path.removeprefix("/sdapi/v1/").partition("?")[0]:
-            case "txt2img":
+            case "txt2img" | "img2img":
                 return self._draw(call.json)
             case "interrupt":
                 self.interrupt()

@@ -1,14 +1,16 @@
 """AUTOMATIC1111 and Forge. One call blocks until the picture is done; the other routes are optional."""
 
 import asyncio
+from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from imageloop.providers.base import Generator, Order
+from imageloop.domain.setup import Editing
+from imageloop.providers.base import Order
+from imageloop.providers.checkpoints import SelfHosted, strength
 from imageloop.providers.common import (
-    DEFAULT_STEPS,
     from_base64,
     given,
     meanwhile,
@@ -54,23 +56,20 @@ class Watch:
     cut_short: bool = False
 
 
-class Automatic1111(Generator):
+class Automatic1111(SelfHosted):
     def __init__(self, role: Role) -> None:
         super().__init__(role)
         self.http = Http(role, basic_auth=True)
 
+    @property
+    def editing(self) -> Editing:
+        """The sandbox speaks this protocol, with two fields more."""
+        return Editing(mask=True, instruction=self.role.sandbox, references=self.role.sandbox)
+
     async def draw(self, order: Order) -> bytes:
-        body = await self._choices() | {
-            "prompt": for_a1111(order.prompt),
-            "negative_prompt": for_a1111(order.negative_prompt),
-            "seed": order.seed,
-            "width": order.width,
-            "height": order.height,
-            "force_task_id": order.job_id,
-        }
-        watch = Watch()
+        body, watch = await self._body(order), Watch()
         with meanwhile(self._watch(order, watch)):
-            reply = await self._api("POST", "txt2img", json=body)
+            reply = await self._api("POST", "img2img" if order.image else "txt2img", json=body)
         # An interrupted job answers 200 too. Its flag stays up until the next job begins.
         if watch.began and not watch.cut_short:
             last = await self._state()
@@ -101,11 +100,33 @@ class Automatic1111(Generator):
                 raise Rejected(f"{error}, and that the server was started with --api", 404) from None
             raise
 
+    async def _body(self, order: Order) -> dict[str, Any]:
+        choices, extra = await self._choices(), self.role.extra
+        body = choices | {
+            "prompt": for_a1111(order.prompt),
+            "negative_prompt": for_a1111(order.negative_prompt),
+            "seed": order.seed,
+            "width": order.width,
+            "height": order.height,
+        }
+        if order.image:
+            body |= {"init_images": [b64encode(order.image).decode()], "denoising_strength": strength(order)}
+        if order.mask:
+            # The API's defaults would blank the masked part first, and repaint it without its surroundings.
+            body |= {"mask": b64encode(order.mask).decode(), "inpainting_fill": 1, "inpaint_full_res": False}
+        if self.role.sandbox:
+            references = [b64encode(each).decode() for each in order.references]
+            body |= {"instruction": order.instruction, "references": references}
+        body |= extra | {"force_task_id": order.job_id}
+        if self.role.model and isinstance(extra.get("override_settings"), dict):
+            body["override_settings"] = choices["override_settings"] | extra["override_settings"]
+        return body
+
     async def _choices(self) -> dict[str, Any]:
         """Names are checked here, because the server would draw with a substitute and say nothing."""
         role = self.role
         return given(
-            steps=role.steps or DEFAULT_STEPS,
+            steps=role.steps or self.family.steps,
             cfg_scale=role.guidance,
             sampler_name=await self._sampler(role.sampler) if role.sampler else None,
             override_settings={"sd_model_checkpoint": await self._checkpoint()} if role.model else None,

@@ -1,14 +1,15 @@
-"""Drawing shapes with a diffusion model's mistakes, and reading them back from the pixels."""
+"""Drawing shapes with a diffusion model's mistakes."""
 
 import io
 import json
-import math
 import random
+from collections.abc import Sequence
 from dataclasses import asdict
 
-from PIL import Image, ImageDraw, PngImagePlugin
+from PIL import Image, ImageDraw, ImageOps, PngImagePlugin
 
 from imageloop.sandbox.scene import COLOURS, FORMS, Shape, Want, opposite, wants
+from imageloop.sandbox.sight import Box, find
 
 PAPER, CAPTION = (246, 243, 236), (120, 115, 105)
 COLUMNS, ROWS = 4, 3
@@ -17,14 +18,14 @@ REACH = 0.4  # From a shape's middle to its edge, in cells
 WRONG_COLOUR, WRONG_COUNT, WRONG_SIDE = 0.2, 0.35, 0.35
 
 
-def paint(prompt: str, seed: int, size: tuple[int, int]) -> bytes:
+def paint(prompt: str, seed: int, size: tuple[int, int], references: Sequence[bytes] = ()) -> bytes:
     """A PNG. Its text chunk `sandbox` lists what was drawn; the critic never gets that."""
     chance = random.Random(f"{seed} {prompt}")
     free = chance.sample(CELLS, len(CELLS))
-    picture = Image.new("P", size, PAPER)
+    picture = Image.new("RGB" if references else "P", size, PAPER)
     pen = ImageDraw.Draw(picture)
     drawn = []
-    for want in wants(prompt) or [Want(chance.choice(FORMS))]:
+    for want in also_shown(references, wants(prompt)) or [Want(chance.choice(FORMS))]:
         colour, count, side = want.colour, want.count or 1, want.side
         if not colour or chance.random() < WRONG_COLOUR:
             colour = chance.choice([other for other in COLOURS if other != colour])
@@ -35,9 +36,10 @@ def paint(prompt: str, seed: int, size: tuple[int, int]) -> bytes:
         for cell in [cell for cell in free if side in (None, _side(cell))][:count]:
             free.remove(cell)
             drawn.append(Shape(want.form, colour, _side(cell)))
-            _draw(pen, drawn[-1], _box(cell, size))
+            draw_shape(pen, drawn[-1], cell_box(cell, size))
     corner = (size[0] / 2, size[1] * 0.955)
     pen.text(corner, "imageloop sandbox", CAPTION, anchor="mm", font_size=max(min(size) // 24, 6))
+    stamp(picture, references)
 
     notes, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
     notes.add_text("sandbox", json.dumps([asdict(shape) for shape in drawn]))
@@ -45,27 +47,26 @@ def paint(prompt: str, seed: int, size: tuple[int, int]) -> bytes:
     return buffer.getvalue()
 
 
+def also_shown(references: Sequence[bytes], wanted: list[Want]) -> list[Want]:
+    """What is wanted, and one of each other shape in the references."""
+    shown = dict.fromkeys(Want(shape.form, shape.colour) for each in references for shape in look(each))
+    named = {Want(want.form, want.colour) for want in wanted}
+    return [*wanted, *(want for want in shown if want not in named)]
+
+
+def stamp(picture: Image.Image, references: Sequence[bytes]) -> None:
+    """A reference may be a photo, which the sandbox can't draw, so each goes into the corner as it is."""
+    side = max(min(picture.size) // 16, 1)
+    for number, reference in enumerate(references):
+        small = ImageOps.fit(Image.open(io.BytesIO(reference)).convert("RGB"), (side, side))
+        picture.paste(small, (number * side, picture.height - side))
+
+
 def look(data: bytes) -> list[Shape]:
-    picture = Image.open(io.BytesIO(data)).convert("RGB")
-
-    def colour_at(box: tuple[float, float, float, float], across: float, down: float) -> str | None:
-        left, top, right, bottom = box
-        pixel = picture.getpixel((int(left + (right - left) * across), int(top + (bottom - top) * down)))
-        assert isinstance(pixel, tuple)
-        palette = [(PAPER, None), *((rgb, name) for name, rgb in COLOURS.items())]
-        return min(palette, key=lambda entry: math.dist(entry[0], pixel))[1]
-
-    shapes = []
-    for cell in CELLS:
-        box = _box(cell, picture.size)
-        if colour := colour_at(box, 0.5, 0.6):
-            corner, shoulder = colour_at(box, 0.07, 0.07), colour_at(box, 0.22, 0.25)
-            form = "square" if corner == colour else "circle" if shoulder == colour else "triangle"
-            shapes.append(Shape(form, colour, _side(cell)))
-    return shapes
+    return [shape for shape, _ in find(Image.open(io.BytesIO(data)))]
 
 
-def _draw(pen: ImageDraw.ImageDraw, shape: Shape, box: tuple[float, float, float, float]) -> None:
+def draw_shape(pen: ImageDraw.ImageDraw, shape: Shape, box: Box) -> None:
     left, top, right, bottom = box
     if shape.form == "triangle":
         pen.polygon([((left + right) / 2, top), (right, bottom), (left, bottom)], COLOURS[shape.colour])
@@ -77,7 +78,7 @@ def _side(cell: tuple[int, int]) -> str:
     return "left" if cell[0] < COLUMNS / 2 else "right"
 
 
-def _box(cell: tuple[int, int], size: tuple[int, int]) -> tuple[float, float, float, float]:
+def cell_box(cell: tuple[int, int], size: tuple[int, int]) -> Box:
     width, height = size[0] / COLUMNS, size[1] * 0.92 / ROWS
     x, y, reach = (cell[0] + 0.5) * width, (cell[1] + 0.5) * height, REACH * min(width, height)
     return x - reach, y - reach, x + reach, y + reach

@@ -1,0 +1,82 @@
+"""What the self-hosted back ends share: a model's family, told from its name, and an edit's strength."""
+
+import re
+from dataclasses import dataclass
+
+from imageloop.domain.setup import PromptStyle
+from imageloop.providers.base import Generator, Order
+from imageloop.providers.common import DEFAULT_STEPS
+from imageloop.providers.sizes import ANY, SDXL, Sizes
+
+
+@dataclass(frozen=True)
+class Family:
+    sizes: Sizes
+    prompt_style: PromptStyle = "clip"
+    prompt_length: int = 4000
+    ignores: frozenset[str] = frozenset()
+    steps: int | None = DEFAULT_STEPS  # None: the back end's own
+
+
+def around(side: int) -> Sizes:
+    """For a model that was trained on squares of this side."""
+    step = 64 if side >= 512 else 16
+    return Sizes(step=step, min_area=side * side * 3 // 4, max_area=side * side * 3 // 2, max_side=side * 2)
+
+
+UP_TO_A_MEGAPIXEL = Sizes(min_area=512 * 512)
+# Their T5 reads 256 tokens, or 512 in FLUX.1-dev; a token is about four characters.
+FLUX = Family(
+    Sizes(step=16, min_area=512 * 512, max_area=1440 * 1440),
+    "sentences",
+    1000,
+    frozenset({"negative_prompt"}),
+)
+SD3 = Family(SDXL, "sentences", 1000)
+FAMILIES = {
+    r"flux": FLUX,
+    r"(sd|diffusion).?3": SD3,
+    r"(sd|sdxl|sd.xl).turbo": Family(around(512)),
+    r"xl|pony|illustrious|noobai|^$": Family(SDXL),
+    r"(sd|diffusion|\bv).?v?1[._-]?[45]": Family(around(512)),
+    r"(sd|diffusion).?v?2|\bv2.[01]": Family(Sizes(min_area=512 * 512, max_area=768 * 768)),
+}
+
+
+def family_of(model: str) -> Family:
+    """No name means SDXL. A name that says nothing is drawn at the size asked for, up to a megapixel."""
+    name = re.split(r"[/\\]", model.lower().rstrip("/"))
+    for text in (name[-1], "/".join(name)):  # A folder may say what the file's own name doesn't.
+        for pattern, family in FAMILIES.items():
+            if re.search(pattern, text):
+                return family
+    return Family(UP_TO_A_MEGAPIXEL)
+
+
+class SelfHosted(Generator):
+    """A back end that runs whichever model it is given."""
+
+    @property
+    def family(self) -> Family:
+        return Family(ANY) if self.role.sandbox else family_of(self.role.model)
+
+    @property
+    def ignores(self) -> frozenset[str]:
+        return self.family.ignores
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.family.sizes
+
+    @property
+    def prompt_style(self) -> PromptStyle:
+        return self.role.prompt_style or self.family.prompt_style
+
+    @property
+    def prompt_length(self) -> int:
+        return self.family.prompt_length
+
+
+def strength(order: Order) -> float:
+    """How much of the picture gives way to noise: enough in a mask to change a colour, else half."""
+    return 0.9 if order.mask else 0.5
