@@ -4,6 +4,7 @@ import asyncio
 import base64
 import itertools
 import json
+import re
 import select
 import time
 from collections import defaultdict
@@ -20,6 +21,24 @@ def text_of(call):
 
 def scored(score, feedback="The cat is missing."):
     return completion({"score": score, "feedback": feedback})
+
+
+def check(kind, quote, question, subject=None, relation=None, object=None, count=None):
+    """One check, as a refiner writes it. It is kept only if `quote` is in the user's words."""
+    return dict(locals())
+
+
+def listed(*checks, **more):
+    return completion({"checks": checks, **more})
+
+
+def cat_checks(call):
+    """Two checks that quote the whole request, so that they are kept whatever it is."""
+    request = re.search(r"^Request: (.*)", text_of(call), re.MULTILINE)[1]
+    return listed(
+        check("object", request, "Is there a cat?", "cat"),
+        check("attribute", request, "Is the cat red?", "cat"),
+    )
 
 
 def answered(*failing):
@@ -87,7 +106,7 @@ class Models(Wire):
                     {"prompt": f"refined prompt {next(self._serial)}", "negative_prompt": "blur"}
                 )
             case "checks":
-                return completion({"questions": ["Is there a cat?", "Is the cat red?"]})
+                return cat_checks(call)
             case "generate":
                 data = png(json.dumps(call.json, sort_keys=True))
                 return picture(data) if call.path.endswith("2img") else data

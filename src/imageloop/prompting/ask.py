@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 MAX_CALLS = 3
 MAX_LINE = 12_000  # Above anything that a legal request holds.
+CHANGES = "Each change replaces whatever it contradicts in the lines above it. All else still stands."
+EDIT = "The picture is an edit of the user's own, so the request may be an instruction: its outcome counts."
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,21 @@ async def ask(service: Service[Chat], ask: Ask, read: Callable[[Reply], T]) -> A
 
 
 def schema_of(reply: type[BaseModel]) -> dict[str, Any]:
-    """As strict servers want it: closed to other fields. Titles would only cost tokens."""
+    """As strict servers want it: in one piece, and closed to other fields. Titles would only cost tokens."""
     schema = reply.model_json_schema()
-    for part in (schema, *schema["properties"].values()):
-        del part["title"]
-    return schema | {"additionalProperties": False}
+    definitions = schema.pop("$defs", {})
+
+    def strict(part: dict[str, Any]) -> dict[str, Any]:
+        part = definitions[part["$ref"].rpartition("/")[2]] if "$ref" in part else part
+        part = {key: value for key, value in part.items() if key != "title"}
+        if "items" in part:
+            part["items"] = strict(part["items"])
+        if "properties" in part:
+            part["properties"] = {name: strict(field) for name, field in part["properties"].items()}
+            part["additionalProperties"] = False
+        return part
+
+    return strict(schema)
 
 
 def line(label: str, *texts: str) -> list[str]:
@@ -59,6 +71,8 @@ def line(label: str, *texts: str) -> list[str]:
 
 
 def brief_lines(brief: Brief) -> list[str]:
-    return (
-        line("Request", brief.prompt) + line("Must show", *brief.must) + line("Must not show", *brief.avoid)
-    )
+    lines = line("Request", brief.prompt) + line("Must show", *brief.must)
+    lines += line("Must not show", *brief.avoid) + line("Style", brief.style)
+    for number, change in enumerate(brief.changes, 1):
+        lines += line(f"Change {number}", change)
+    return lines + [CHANGES] * bool(brief.changes) + [EDIT] * brief.has_image

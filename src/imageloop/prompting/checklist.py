@@ -1,81 +1,109 @@
-"""The yes/no questions that a run's pictures are judged by. "Yes" always passes."""
+"""The yes/no questions that a run's pictures are judged by. "Yes" always passes.
 
-from typing import Annotated
+The refiner writes small, typed ones. Whatever of the user's it leaves out gets a plain check.
+"""
 
-from pydantic import BaseModel, Field
-
+from imageloop.domain.checks import Question
 from imageloop.domain.events import Listed
 from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
-from imageloop.prompting import vetting, wording
-from imageloop.prompting.ask import MAX_LINE, ask, schema_of
-from imageloop.prompting.replies import Unreadable, fields
-from imageloop.providers.base import Ask, Chat, Reply
+from imageloop.prompting import plain_checks
+from imageloop.prompting.ask import ask
+from imageloop.prompting.checks_request import checks_request
+from imageloop.prompting.quotes import bare, is_in
+from imageloop.prompting.replaced import standing
+from imageloop.prompting.replies import Written, read_checks
+from imageloop.providers.base import Chat
 from imageloop.providers.service import Service
 
-MAX_WRITTEN = 8
-MAX_LENGTH = 80
-
-# No example: a weak model would echo it.
-INSTRUCTIONS = (
-    "List short yes/no questions to check a picture against the request: one for each object, count, "
-    'colour, position and lettering it names. "Yes" must mean correct. Use only its words and language. '
-    'Add and repeat nothing. JSON: {"questions": [...]}'
-)
-
-
-class ChecksReply(BaseModel):
-    questions: list[Annotated[str, Field(max_length=MAX_LENGTH)]] = Field(max_length=MAX_WRITTEN)
-
-
-def plain_checks(brief: Brief) -> list[str]:
-    """The whole request, then each `must`, then each `avoid`."""
-    wanted = [wording.shows(one_line(phrase, MAX_LINE)) for phrase in (brief.prompt, *brief.must)]
-    unwanted = [wording.free_of(one_line(phrase)) for phrase in brief.avoid]
-    return list(dict.fromkeys(wanted + unwanted))
+MAX_WRITTEN = 16
+# Of too many checks, the higher ranks go. Generators most often miss what ranks first.
+RANKS = {"lettering": 0, "count": 0, "position": 0, "object": 1, "absent": 1, "style": 1, "defect": 1}
 
 
 async def write_checks(service: Service[Chat] | None, brief: Brief) -> Listed:
-    """The plain checks, then small ones. An unusable reply costs a warning; a `ProviderError` is raised."""
-    request = one_line(brief.prompt, MAX_LINE)
-    written = await _ask_for_checks(service, request) if service else Listed(questions=[])
-    plain, things = plain_checks(brief), wording.things_listed(request)
-    small = written.questions + [
-        wording.shows(thing)
-        for thing in things
-        if not any(vetting.is_only_about(question, thing, things) for question in written.questions)
-    ]
-    return written.model_copy(update={"questions": plain + _new(small, plain)[:MAX_WRITTEN]})
-
-
-async def _ask_for_checks(service: Service[Chat], request: str) -> Listed:
-    question = Ask("checks", f"{INSTRUCTIONS}\nRequest: {request}", schema_of(ChecksReply), max_tokens=256)
-    answer = await ask(service, question, _read)
-    offered = answer.value or []
-    usable = [text for text in offered if len(text) <= MAX_LENGTH and vetting.is_fair(text, request)]
-    problem = answer.problem or ("none of its questions fit the request" if offered and not usable else "")
-    return Listed(
-        questions=usable,
-        warnings=[no_checks_warning(problem)] if problem else [],
-        input_tokens=answer.input_tokens,
-        output_tokens=answer.output_tokens,
+    """An unusable reply costs a warning; a `ProviderError` is raised."""
+    if not service:
+        return checklist(brief, Written([]))
+    house_rules = service.role.instructions
+    answer = await ask(service, checks_request(brief, house_rules), read_checks)
+    listed = checklist(brief, answer.value or Written([]), house_rules)
+    return listed.model_copy(
+        update={
+            "warnings": [no_checks_warning(answer.problem)] if answer.problem else listed.warnings,
+            "input_tokens": answer.input_tokens,
+            "output_tokens": answer.output_tokens,
+        }
     )
 
 
-def _read(reply: Reply) -> list[str]:
-    questions = fields(reply).get("questions")
-    if not isinstance(questions, list):
-        raise Unreadable('"questions" must be a list of yes/no questions')
-    return [one_line(question) for question in questions[: 4 * MAX_WRITTEN] if isinstance(question, str)]
+def checklist(brief: Brief, written: Written, house_rules: str = "") -> Listed:
+    now = standing(brief, written.replaced)
+    # What a change replaces in part may still be quoted for the rest.
+    words = [brief.prompt, *brief.must, brief.style, *brief.checks, *brief.changes, house_rules]
+    grounded = [check for check in written.checks if _is_grounded(check, words, now.avoid)]
+    kept = _distinct(grounded)
+    if len(kept) > MAX_WRITTEN:
+        kept.sort(key=lambda check: RANKS.get(check.kind or "", 2))
+    kept, surplus = kept[:MAX_WRITTEN], kept[MAX_WRITTEN:]
+
+    about_the_request = any(is_in(check.quote, brief.prompt) for check in kept if check.kind != "defect")
+    whole = [] if about_the_request else [plain_checks.request(brief)]
+    checks = _distinct([*whole, *kept, *_left_out(now, kept, written)])
+    ungrounded = [check.question for check in written.checks if check not in grounded]
+    replaced = [each for each in _items(brief) if each not in _items(now)]
+    warnings = [
+        *_naming("Not checked, as the refiner quoted no words of yours that ask for it", ungrounded),
+        *_naming(
+            f"Not checked, as only {MAX_WRITTEN} written checks are kept", [it.question for it in surplus]
+        ),
+        *_naming("No longer checked, as a change replaces it", replaced),
+    ]
+    return Listed(questions=[check.question for check in checks], checks=checks, warnings=warnings)
 
 
-def _new(questions: list[str], asked: list[str]) -> list[str]:
-    """Those that ask what nothing before them has, in whatever words."""
-    by_gist = {vetting.gist(question): question for question in asked}
-    known = len(by_gist)
-    for question in questions:
-        by_gist.setdefault(vetting.gist(question), question)
-    return list(by_gist.values())[known:]
+def _is_grounded(check: Question, words: list[str], avoid: list[str]) -> bool:
+    if check.kind == "defect" and not check.quote:  # Nobody has to ask for well-formed hands.
+        return True
+    return is_in(check.quote, *words, *(avoid if check.kind in ("absent", "defect") else []))
+
+
+def _left_out(brief: Brief, kept: list[Question], written: Written) -> list[Question]:
+    """Plain checks for all but the prompt, where no written one stands for it."""
+    quotes = [check.quote for check in kept if check.kind != "defect"]
+    denials = [check.quote for check in kept if check.kind == "absent"]
+    unsettled = brief.changes if written.replaced is None else []
+    checks = [plain_checks.must(each, unsettled) for each in brief.must if not is_in(each, *quotes)]
+    checks += [plain_checks.avoid(each) for each in brief.avoid if bare(each) not in map(bare, denials)]
+
+    looks = [check.quote for check in kept if check.kind == "style" or not is_in(check.quote, brief.prompt)]
+    parts = [part for part in brief.style.split(",") if bare(part)]
+    look = ",".join(part for part in parts if not is_in(part, " ".join(written.steering or [])))
+    if look and not any(is_in(quote, brief.style) for quote in looks):
+        checks.append(plain_checks.style(look, unsettled))
+
+    for number, change in enumerate(brief.changes):
+        # Words that were said before may be quoted for what was wanted before.
+        before = [brief.prompt, *brief.must, *brief.changes[:number]]
+        new = [quote for quote in quotes if is_in(change, quote) or not is_in(quote, *before)]
+        if not any(is_in(quote, change) for quote in new):
+            checks.append(plain_checks.change(change, unsettled[number + 1 :]))
+    return [*checks, *map(plain_checks.own, brief.checks), *[plain_checks.LIKENESS] * brief.has_references]
+
+
+def _items(brief: Brief) -> list[str]:
+    return [each for each in (*brief.must, *brief.avoid, brief.style, *brief.checks) if each]
+
+
+def _distinct(checks: list[Question]) -> list[Question]:
+    first: dict[str, Question] = {}
+    for check in checks:
+        first.setdefault(check.question.casefold(), check)
+    return list(first.values())
+
+
+def _naming(why: str, texts: list[str]) -> list[str]:
+    return [one_line(f"{why}: {' | '.join(one_line(text, 120) for text in texts)}", 4000)] if texts else []
 
 
 def no_checks_warning(problem: str) -> str:

@@ -56,9 +56,8 @@ async def refine(service: Service[Chat], step: Refine) -> Prompted | Problem:
 
 
 def _question(step: Refine, length: int) -> Ask:
-    lines = [INSTRUCTIONS.format(length=length), *brief_lines(step.brief), *line("Style", step.style)]
-    if step.changes:
-        lines += [*line("Changes", *step.changes), "The changes outrank the request, and later ones earlier."]
+    brief = step.brief.model_copy(update={"style": step.style, "changes": step.changes})
+    lines = [INSTRUCTIONS.format(length=length), *brief_lines(brief)]
     for attempt in step.earlier[-2:]:
         lines += line("Tried", one_line(attempt.prompt.prompt)) + line("Wrong", one_line(attempt.wrong))
     lines += line("Rewrite because", one_line(step.reason))

@@ -22,6 +22,8 @@ _THING = re.compile(
     rf"(?:(?P<colour>{'|'.join(COLOURS)})\b(?: (?P<noun>[a-z]+?)s?\b)?|(?P<form>{'|'.join(FORMS)})s?\b)"
     r"(?: (?:is |are )?(?:on|to) the (?P<side>left|right)(?P<of> of)?)?"
 )
+_UNWANTED = re.compile(r"\b(?:no|without|remove|free of)\b((?:(?! but | add )[^,;.?])*)", re.I)
+_SIDE = re.compile(r"\b(?:left|right)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Want:
         placed = all(self.side in (None, each.side) for each in alike)
         return bool(alike) and placed and self.count in (None, len(alike))
 
+    def names(self, other: "Want") -> bool:
+        return self.noun == other.noun and self.colour in (None, other.colour)
+
     def parts(self) -> list["Want"]:
         """Each thing that must hold, on its own."""
         plain = Want(self.noun, self.colour)
@@ -65,7 +70,7 @@ class Want:
 def wants(text: str) -> list[Want]:
     found: dict[tuple[str, str | None], Want] = {}
     facing = None
-    for match in _THING.finditer(text.lower()):
+    for match in _THING.finditer(_UNWANTED.sub("", text).lower()):
         word = match["count"]
         count = word and (NUMBERS.index(word) + 1 if word in NUMBERS else int(word))
         want = Want(
@@ -74,6 +79,27 @@ def wants(text: str) -> list[Want]:
         found.setdefault((want.noun, want.colour), want)
         facing = opposite(match["side"]) if match["of"] else None
     return list(found.values())
+
+
+def unwanted(text: str) -> list[Want]:
+    return wants(", ".join(_UNWANTED.findall(text)))
+
+
+def changed(before: list[Want], change: str) -> list[Want]:
+    """What is wanted after a change. "Make it blue" is about the thing last named, or else the first."""
+    after = [want for want in before if not any(gone.names(want) for gone in unwanted(change))]
+    news, at = wants(change), 0
+    if not news and (side := _SIDE.search(change)):
+        news = [Want("shape", side=side[0].lower())]
+    for new in news:
+        same = [number for number, old in enumerate(after) if new.names(old)]
+        akin = [number for number, old in enumerate(after) if new.noun == old.noun and "add" not in change]
+        if not (same or akin or (new.noun == "shape" and after)):
+            after.append(new)
+            continue
+        old = after[at := [*same, *akin, at][0]]
+        after[at] = Want(old.noun, new.colour or old.colour, new.count or old.count, new.side or old.side)
+    return after
 
 
 def opposite(side: str) -> str:

@@ -1,0 +1,24 @@
+"""What is left of a brief after a reviewer's changes."""
+
+from imageloop.domain.request import Brief
+from imageloop.prompting.quotes import bare
+
+
+def standing(brief: Brief, replaced: list[str] | None) -> Brief:
+    """`replaced` is what a model says that the changes contradict. The prompt and the last change stay."""
+    if not brief.changes:
+        return brief
+    gone = set(map(bare, replaced or []))
+
+    def rest(items: list[str]) -> list[str]:
+        return [each for each in items if bare(each) not in gone]
+
+    return brief.model_copy(
+        update={
+            "must": rest(brief.must),
+            "avoid": rest(brief.still_avoided),
+            "checks": rest(brief.checks),
+            "style": ",".join(rest(brief.style.split(","))).strip() if rest([brief.style]) else "",
+            "changes": [*rest(brief.changes[:-1]), brief.changes[-1]],
+        }
+    )

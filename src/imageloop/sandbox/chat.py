@@ -1,0 +1,123 @@
+"""The sandbox's refiner and critic, behind OpenAI's chat completions."""
+
+import base64
+import json
+import re
+from functools import reduce
+from typing import Any
+
+from imageloop.sandbox import canvas
+from imageloop.sandbox.scene import Shape, Want, changed, unwanted, wants
+
+Lines = dict[str, str]
+
+
+def chat(request: Any) -> Any:
+    content = request["messages"][-1]["content"]
+    parts: Any = [{"text": content}] if isinstance(content, str) else content
+    text = "\n".join(part["text"] for part in parts if "text" in part)
+    pictures = [part["image_url"]["url"].partition(",")[2] for part in parts if "image_url" in part]
+    shapes, *references = [canvas.look(base64.b64decode(picture)) for picture in pictures] or [[]]
+    lines = dict(re.findall(r"^([\w ]+): (.*)$", text, re.MULTILINE))
+    answer: Any
+    match request["response_format"]["json_schema"]["name"]:
+        case "prompt":
+            answer = _prompt(lines)
+        case "checks":
+            answer = _checks(lines)
+        case "score":
+            answer = _score(lines, shapes)
+        case _:
+            questions = {name: line for name, line in lines.items() if re.fullmatch(r"q\d+", name)}
+            answer = {
+                name: "yes" if _holds(question, shapes, references) else "no"
+                for name, question in questions.items()
+            }
+    reply = json.dumps(answer)
+    return {
+        "model": "sandbox",
+        "choices": [
+            {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": reply}}
+        ],
+        "usage": {"prompt_tokens": len(text) // 4, "completion_tokens": len(reply) // 4},
+    }
+
+
+def _asked(lines: Lines) -> str:
+    return ", ".join(lines[name] for name in ("Request", "Must show") if name in lines)
+
+
+def _changes(lines: Lines) -> list[str]:
+    return [line for name, line in lines.items() if name.startswith("Change ")]
+
+
+def _items(lines: Lines, name: str) -> list[str]:
+    return lines[name].split("; ") if name in lines else []
+
+
+def _wanted(lines: Lines) -> list[Want]:
+    return reduce(changed, _changes(lines), wants(_asked(lines)))
+
+
+def _replaced(lines: Lines) -> dict[str, list[str]]:
+    """The user's lines whose shapes are no longer wanted as they say."""
+    if not _changes(lines):
+        return {}
+    now = [part for want in _wanted(lines) for part in want.parts()]
+    said = [*_items(lines, "Must show"), *_items(lines, "Already asked"), *_changes(lines)[:-1]]
+    return {"replaced": [words for words in said if any(want not in now for want in wants(words))]}
+
+
+def _prompt(lines: Lines) -> Any:
+    asked = ", ".join(map(str, _wanted(lines))) if _changes(lines) else ""
+    again = ", exactly as described" if "Tried" in lines else ""
+    prompt = f"{(asked or _asked(lines))[:200]}, flat shapes on plain paper{again}"
+    return {"prompt": prompt, "negative_prompt": "blur", **_replaced(lines)}
+
+
+def _checks(lines: Lines) -> Any:
+    said = [*_changes(lines)[::-1], lines["Request"], *_items(lines, "Must show")]
+    checks = []
+    for want in _wanted(lines):
+        quote = next(words for words in said if any(it.noun in (want.noun, "shape") for it in wants(words)))
+        for part in want.parts()[bool(want.colour) :]:
+            kind = (
+                "position"
+                if part.side
+                else "count"
+                if part.count
+                else "attribute"
+                if part.colour
+                else "object"
+            )
+            checks.append(
+                {
+                    "kind": kind,
+                    "quote": quote,
+                    "question": f"Does it show {part}?",
+                    "subject": " ".join(filter(None, [part.colour, part.noun])),
+                    "relation": None,
+                    "object": None,
+                    "count": part.count,
+                }
+            )
+    return {"checks": checks, **_replaced(lines)}
+
+
+def _score(lines: Lines, shapes: list[Shape]) -> Any:
+    """One overall mark, the share of what was asked that is there. So one miss among many can pass."""
+    parts = [part for want in _wanted(lines) for part in want.parts()]
+    missing = [str(part) for part in parts if not part.met_by(shapes)]
+    feedback = f"The sandbox misses {'; '.join(missing)}." if missing else "The sandbox sees nothing wrong."
+    return {"feedback": feedback, "score": round(1 - len(missing) / max(len(parts), 1), 2)}
+
+
+def _holds(question: str, shapes: list[Shape], references: list[list[Shape]]) -> bool:
+    if "reference picture" in question:
+        seen = {(shape.form, shape.colour) for shape in shapes}
+        return all((shape.form, shape.colour) in seen for picture in references for shape in picture)
+    if "in the style" in question:  # The toy has one look, and its colours name no shapes.
+        return True
+    first, *changes = question.split('", then "')
+    there = all(want.met_by(shapes) for want in reduce(changed, changes, wants(first)))
+    return there and not any(want.met_by(shapes) for want in unwanted([first, *changes][-1]))
