@@ -35,7 +35,7 @@ def outcome_of(
                 return _retry(role, "failure", message, type(error).__name__)
             message += f" (tried {tries} times)"
         case Down():
-            if time.time() - account.waiting_since(info.activity_id, OUTAGE) < outage_seconds:
+            if account.waiting_since(info.activity_id, OUTAGE) + outage_seconds > time.time():
                 return _retry(role, "outage", message, OUTAGE)
         case Busy():
             # However little the service asks for, a wait is never shorter than the backoff.

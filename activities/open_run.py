@@ -1,12 +1,11 @@
 """A run's first step. The workflow can't read settings or the store, so this gives it a plan."""
 
 import asyncio
-import math
 import secrets
 
 from temporalio import activity
 
-from imageloop import pictures, sandbox
+from imageloop import sandbox
 from imageloop.activities.failures import retried_while_the_store_is_down
 from imageloop.activities.resources import Resources
 from imageloop.activities.storing import run_key
@@ -17,9 +16,9 @@ from imageloop.domain.names import ACTIVITY_PREFIX
 from imageloop.domain.request import SEEDS, Request, Rerun
 from imageloop.domain.run import portable
 from imageloop.domain.widths import Recent
-from imageloop.errors import BadInput, Conflict, NotFound
+from imageloop.errors import BadInput, Conflict
 from imageloop.storage import setups
-from imageloop.storage.runs import Archive
+from imageloop.uploads import check_pictures
 
 
 async def open_run(resources: Resources, request: Request) -> Plan:
@@ -35,7 +34,7 @@ def _plan(resources: Resources, request: Request) -> Plan:
         return Plan(finished=portable(finished.result))
     check_callback(resources.settings, request.callback_url)
     resources.setup.check(request)
-    _check_pictures(archive, request)
+    check_pictures(archive.picture, request)
     kept = _kept(resources, request.rerun) if request.rerun else []
     started = Started(
         request=request,
@@ -50,22 +49,6 @@ def _plan(resources: Resources, request: Request) -> Plan:
     if kept or request.pictures:  # So that `prune` sees which pictures this run uses.
         archive.store.put(f"{run_key()}/plan.json", plan.model_dump_json().encode())
     return plan
-
-
-def _check_pictures(archive: Archive, request: Request) -> None:
-    found = {}
-    for uri in request.pictures:
-        try:
-            found[uri] = archive.picture(uri)
-        except NotFound:
-            field = "image" if uri == request.image else "mask" if uri == request.mask else "references"
-            raise BadInput(f"{field}: the workers' store has no such picture; upload it again") from None
-    if request.image and request.mask:
-        image, mask = pictures.describe(found[request.image]), pictures.shrink(found[request.mask], 1024)
-        if not math.isclose(image.width / image.height, mask.width / mask.height, rel_tol=0.02):
-            raise BadInput("mask: must have the same shape as the image")
-        if not mask.convert("L").point(lambda grey: grey > 64).getbbox():
-            raise BadInput("mask: it has no white, so nothing would be repainted")
 
 
 def _kept(resources: Resources, rerun: Rerun) -> list[Event]:

@@ -1,6 +1,7 @@
 """Reading a run's events from its Temporal history, which needs no worker."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
@@ -12,7 +13,7 @@ from imageloop.client import format1
 from imageloop.domain.events import Ended, Event, read_event
 from imageloop.domain.model import parse
 from imageloop.domain.names import EVENTS_MEMO, WORKFLOW
-from imageloop.domain.request import Request
+from imageloop.domain.request import Request, Review
 from imageloop.domain.result import Status
 from imageloop.domain.run import Run
 from imageloop.domain.text import one_line
@@ -28,6 +29,8 @@ class Reader:
         self.events: list[Event] = []
         self.result: Status | None = None
         self.unread = False  # A review or a cancel has been sent that no worker has acted on yet.
+        self._answer: Review | None = None
+        self._cancelling = False
         self._started = HistoryEvent()
         self._abandoned: set[int] = set()
         self._ending: Ended | None = None
@@ -44,7 +47,11 @@ class Reader:
         if self.result:
             return self.result
         if run := self.run():
-            return run.status()
+            sent = {
+                "answer": self._answer if run.review == "waiting" else None,
+                "cancelling": self._cancelling,
+            }
+            return run.status().model_copy(update={} if run.ended else sent)
         ended = next((event for event in self.events if isinstance(event, Ended)), None)
         return Status(
             id=self.id,
@@ -52,6 +59,7 @@ class Reader:
             metadata=self.request.metadata if self.request else {},
             state=ended.state if ended else "running",
             error=ended.error if ended else None,
+            cancelling=self._cancelling and not ended,
             started_at=self._started.event_time.ToDatetime(UTC),
         )
 
@@ -63,10 +71,16 @@ class Reader:
                 raise NotFound.run(self.id)
             case "workflow_execution_started":
                 self._started, self.request = record, await request_in(record, self.converter)
-            case "workflow_execution_signaled" | "workflow_execution_cancel_requested":
+            case "workflow_execution_signaled":
                 self.unread = True
+                with suppress(BadInput):
+                    self._answer = self._answer or parse(
+                        Review, await decoded(found.input.payloads, self.converter)
+                    )
+            case "workflow_execution_cancel_requested":
+                self.unread = self._cancelling = True
             case "workflow_task_completed":
-                self.unread = False
+                self.unread, self._answer = False, None
             case "activity_task_cancel_requested":
                 self._abandoned.add(found.scheduled_event_id)
             case "activity_task_completed" if found.scheduled_event_id not in self._abandoned:

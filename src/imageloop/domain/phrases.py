@@ -25,6 +25,9 @@ def standing(run: Status | Summary) -> str:
         return "Failed"
     if run.stop_reason:
         return "Approved" if run.review == "approved" else STOPPED[run.stop_reason]
+    if isinstance(run, Status) and (run.cancelling or run.answer):
+        sent = "Cancelling" if run.cancelling else "Answered"
+        return f"{sent}: waiting for a worker" if run.waiting_for_worker else sent
     if run.review == "waiting":
         return "Waiting for review"
     return "Waiting for a worker" if run.waiting_for_worker else "Running"

@@ -11,7 +11,7 @@ from pydantic import (
 
 from imageloop.domain.checks import CheckKind
 from imageloop.domain.model import Model
-from imageloop.domain.request import Region
+from imageloop.domain.request import Region, Review
 from imageloop.domain.text import one_line
 
 State = Literal["running", "completed", "failed", "cancelled"]
@@ -136,6 +136,9 @@ class Status(Vitals, Result):
     state: State
     error: str | None = None
     started_at: datetime | None = None
+    # What has been sent to an open run, and no worker has acted on yet
+    answer: Review | None = Field(default=None, exclude_if=lambda answer: answer is None)
+    cancelling: bool = Field(default=False, exclude_if=lambda cancelling: not cancelling)
 
 
 class Summary(Model):
