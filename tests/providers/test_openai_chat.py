@@ -7,7 +7,7 @@ import pytest
 
 from imageloop.prompting.ask import ask
 from imageloop.prompting.replies import fields
-from imageloop.providers.base import Ask
+from imageloop.providers.base import Ask, Token
 from imageloop.providers.errors import Busy, Down, Flaky, Refused, Rejected
 from tests.support.wire import Answer, Wire, completion
 
@@ -225,3 +225,57 @@ async def test_an_unknown_model_names_the_setting_and_the_models_on_offer(serve,
 async def test_diagnose_knows_ollamas_default_tag(serve):
     service, _ = serve(MODELS, model="llava")
     assert await service.provider.diagnose() == "offers llava"
+
+
+async def test_a_model_that_is_not_allowed_logprobs_goes_on_without_them(serve):
+    forbidden = Answer({"error": {"message": "You are not allowed to request logprobs from this model"}}, 403)
+    service, wire = serve(lambda call: forbidden if has(call, "logprobs") else FINE)
+    assert [fields(await complete(service)) for _ in range(2)] == [{"word": "hi"}] * 2
+    assert len(wire.calls) == 3
+
+
+@pytest.mark.parametrize(("settings", "calls"), [({"dialect": "together"}, 1), ({}, 2)])
+async def test_togethers_logprobs_are_asked_for_by_number_and_read(serve, settings, calls):
+    def respond(call):
+        if call.json["logprobs"] is True or has(call, "top_logprobs"):
+            return Answer({"error": {"message": "logprobs must be an integer"}}, 400)
+        return completion("yes", logprobs={"tokens": ["yes"], "token_logprobs": [-0.1], "token_ids": [9]})
+
+    service, wire = serve(respond, **settings)
+    assert ((await complete(service)).tokens, len(wire.calls)) == ([Token("yes", -0.1)], calls)
+
+
+async def test_an_azure_url_keeps_its_query_last_and_its_deployment_passes_doctor(serve):
+    with Wire(lambda call: MODELS if call.method == "GET" else FINE) as azure:
+        service, _ = serve(FINE, url=f"{azure.url}/openai/deployments/mine?api-version=2024-10-21")
+        await complete(service)
+        assert "unchecked" in await service.provider.diagnose()
+    assert [call.path for call in azure.calls] == [
+        "/openai/deployments/mine/chat/completions?api-version=2024-10-21",
+        "/openai/models?api-version=2024-10-21",
+    ]
+
+
+@pytest.mark.parametrize("model", ["gemini-flash", "models/gemini-flash"])
+async def test_diagnose_knows_geminis_prefix(serve, model):
+    service, _ = serve({"data": [{"id": "models/gemini-flash"}]}, model=model)
+    assert await service.provider.diagnose() == f"offers {model}"
+
+
+async def test_extra_fields_are_sent_win_over_ours_and_are_never_dropped(serve):
+    service, wire = serve(FINE, Answer("no seed here", 400), extra={"seed": 1, "provider": {"zdr": True}})
+    await complete(service)
+    assert (wire.calls[0].json["seed"], wire.calls[0].json["provider"]) == (1, {"zdr": True})
+    with pytest.raises(Rejected, match="no seed here"):
+        await complete(service)
+    assert len(wire.calls) == 2
+
+
+@pytest.mark.parametrize("written", [r"\u0073k/ab-123", r"sk\/ab-123", r"\u0073\u006B\u002fab\u002D123"])
+@pytest.mark.parametrize("encoded", [str, json.dumps], ids=["once", "twice"])
+async def test_a_key_echoed_with_escapes_is_hidden_after_decoding(serve, written, encoded):
+    text = encoded(f'{{"word": "\\u00e9 {written}"}}')
+    logprobs = {"content": [{"token": letter, "logprob": 0} for letter in text]}
+    service, _ = serve(completion(text, logprobs=logprobs), api_key="sk/ab-123")
+    reply = await complete(service)
+    assert (fields(reply), reply.tokens) == ({"word": "é [key]"}, [])

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from imageloop.providers.base import Ask
-from imageloop.roles import Role
+from imageloop.roles import Role, origin
 
 MAX_HEADROOM = 8192
 
@@ -20,6 +20,9 @@ class Dialect:
         self.effort = role.reasoning_effort or usual
         self.headroom = 0 if self.effort in (None, "none") else 1024  # Thinking counts towards the cap.
         self.rejected: set[str] = set()
+        self.extra = role.extra
+        host = origin(role.url)[1] or ""
+        self.counts_logprobs = host.endswith((".together.ai", ".together.xyz")) or role.dialect == "together"
 
     def options(self, ask: Ask) -> dict[str, Any]:
         schema = _without_lengths(ask.schema) if "maxLength" in self.rejected else ask.schema
@@ -35,10 +38,12 @@ class Dialect:
             },
         }
         if ask.logprobs and "logprobs" not in self.rejected:
-            wanted |= {"logprobs": True, "top_logprobs": 1}  # OVH allows no more.
-        return {
-            name: value for name, value in wanted.items() if value is not None and name not in self.rejected
-        }
+            # OVH allows no more than one rival.
+            wanted |= {"logprobs": 1} if self.counts_logprobs else {"logprobs": True, "top_logprobs": 1}
+        left_out = self.rejected | self.extra.keys()  # The user's own fields are sent as they are.
+        if "max_completion_tokens" in self.extra:
+            left_out.add("max_tokens")
+        return {name: value for name, value in wanted.items() if value is not None and name not in left_out}
 
     def drop_named(self, options: dict[str, Any], complaint: str) -> set[str]:
         """The fields of `options` that the error names. Later requests leave them out."""
@@ -47,7 +52,14 @@ class Dialect:
         sent = [*options, "maxLength"] if options != _without_lengths(options) else [*options]
         named = {name for name in sent if re.search(rf"\b({SYNONYMS.get(name, name)})\b", complaint, re.I)}
         named -= {PARTS[name] for name in named & PARTS.keys()}
-        self.rejected |= named
+        if (
+            options.get("logprobs") is True
+            and "logprobs" in named
+            and re.search(r"\bint(eger)?\b", complaint)
+        ):
+            self.counts_logprobs = True
+        else:
+            self.rejected |= named
         return named
 
     def ran_out_thinking(self, headroom: int) -> None:

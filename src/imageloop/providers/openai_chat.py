@@ -7,15 +7,18 @@ from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, urlsplit
+
+from PIL.Image import Image as Picture
 
 from imageloop.pictures import to_jpeg
-from imageloop.providers.base import Ask, Chat, Reply, Token
+from imageloop.providers.base import Ask, Chat, Reply
+from imageloop.providers.chat_completion import read_completion
 from imageloop.providers.chat_dialect import Dialect
 from imageloop.providers.common import quoted
 from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
 from imageloop.providers.http import Http, connection_failure, error_text, failure
 from imageloop.providers.model_list import list_models
-from imageloop.providers.thinking import shows_thinking
 from imageloop.roles import Role
 
 if TYPE_CHECKING:
@@ -50,17 +53,16 @@ class OpenAIChat(Chat):
 
         content: Any = ask.text
         if ask.picture:
-            url = (
-                "data:image/jpeg;base64," + b64encode(await asyncio.to_thread(to_jpeg, ask.picture)).decode()
-            )
-            content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": ask.text}]
+            shown = [await asyncio.to_thread(_picture_part, each) for each in (ask.picture, *ask.references)]
+            content = [*shown, {"type": "text", "text": ask.text}]
         options, headroom = self.dialect.options(ask), self.dialect.headroom
         try:
             # Raw, because servers depart from the SDK's types in many small ways.
             response = await client.chat.completions.with_raw_response.create(
                 model=self.role.model,
                 messages=[{"role": "user", "content": content}],
-                extra_headers={"Authorization": self.http.authorization if self.role.key else openai.omit},
+                extra_headers={"Authorization": openai.omit, **self.http.headers(self.role.url)},
+                extra_body=self.role.extra,
                 **options,
             )
         except openai.APIStatusError as error:
@@ -68,7 +70,7 @@ class OpenAIChat(Chat):
         except openai.APIConnectionError as error:
             raise connection_failure(self.role, error.__cause__ or error) from None
         try:
-            reply, thought = _read_completion(self.role, json.loads(response.content))
+            reply, thought = read_completion(self.role, json.loads(response.content))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             said = error_text(self.role, response.content)
             raise Flaky(f"{self.role.label} sent no chat completion: {said}") from None
@@ -83,7 +85,9 @@ class OpenAIChat(Chat):
         names = {name.lower().removesuffix(":latest") for name in offered}
         owners = [model.get("owned_by") for model in offered.values()]
         # llama.cpp serves its one model under any name.
-        if role.model.lower().removesuffix(":latest") in names or owners == ["llamacpp"]:
+        if role.model.lower().removeprefix("models/").removesuffix(":latest") in names or owners == [
+            "llamacpp"
+        ]:
             return f"offers {role.model}"
         raise Rejected(f"{role.label} has no model {role.model!r}; {self._choose_from(offered)}")
 
@@ -98,7 +102,9 @@ class OpenAIChat(Chat):
                 if offered and role.model not in offered:
                     said = f"{role.label} answered {status}: {error_text(role, body)}"
                     return Rejected(f"{said}; {self._choose_from(offered)}", status)
-        adjustable = status in (400, 422, 500, 501) and not isinstance(error, Refused)
+        # OpenAI forbids logprobs for some models. Any other 403 is about the key.
+        forbidden = status == 403 and "logprobs" in complaint
+        adjustable = (forbidden or status in (400, 422, 500, 501)) and not isinstance(error, Refused)
         if adjustable and (dropped := self.dialect.drop_named(options, complaint)):
             return Adjusted(f"{role.label} does not take {' or '.join(sorted(dropped))}")
         return error
@@ -124,55 +130,18 @@ class OpenAIChat(Chat):
 
         http_client: Any = self.http.client  # The SDK takes httpx's client, though its types don't say so.
         # Each request says for itself whether it has a key.
-        client = Client(base_url=self.role.url, api_key="unused", max_retries=0, http_client=http_client)
+        url = urlsplit(self.role.url)
+        client = Client(
+            base_url=url._replace(query="").geturl(),
+            default_query=dict(parse_qsl(url.query)),
+            api_key="unused",
+            max_retries=0,
+            http_client=http_client,
+        )
         _ = client.chat.completions  # Imported on first use, which would stall the event loop.
         return client
 
 
-def _read_completion(role: Role, completion: Any) -> tuple[Reply, bool]:
-    """The reply, and whether the model spent tokens on thinking."""
-    choice = completion["choices"][0]
-    message, finish = choice["message"], choice.get("finish_reason")
-    content = message.get("content") or ""
-    parts = content if isinstance(content, list) else [content]
-    text = "".join(part if isinstance(part, str) else _part(part, "text") for part in parts)
-    refusal = message.get("refusal") or "".join(_part(part, "refusal") for part in parts)
-    if finish == "content_filter":
-        text, refusal = "", refusal or "a content filter stopped it"
-    usage = completion.get("usage")
-    reply = Reply(
-        text=role.redact(text),
-        refusal=role.redact(str(refusal)),
-        cut_off=finish == "length",
-        tokens=_tokens(choice.get("logprobs")),
-        input_tokens=_count(usage, "prompt_tokens"),
-        output_tokens=_count(usage, "completion_tokens"),
-    )
-    hidden = isinstance(usage, dict) and _count(usage.get("completion_tokens_details"), "reasoning_tokens")
-    apart = message.get("reasoning") or message.get("reasoning_content")
-    return reply, reply.cut_off and bool(hidden or apart or not text.strip() or shows_thinking(text))
-
-
-def _part(part: Any, kind: str) -> str:
-    wanted = isinstance(part, dict) and part.get("type", kind) in (kind, f"output_{kind}")
-    return str(part.get(kind) or "") if wanted else ""
-
-
-def _tokens(logprobs: Any) -> list[Token]:
-    """None at all where they are malformed: the plain answer still stands."""
-    try:
-        return [
-            Token(
-                str(token["token"]),
-                float(token["logprob"]),
-                {str(rival["token"]): float(rival["logprob"]) for rival in token.get("top_logprobs") or []},
-            )
-            for token in logprobs["content"]
-        ]
-    except (LookupError, TypeError, ValueError, OverflowError):
-        return []
-
-
-def _count(usage: Any, name: str) -> int:
-    count = usage.get(name) if isinstance(usage, dict) else 0
-    return int(count) if isinstance(count, int | float) and 0 <= count < 10**9 else 0
+def _picture_part(picture: Picture) -> dict[str, Any]:
+    url = f"data:image/jpeg;base64,{b64encode(to_jpeg(picture)).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
