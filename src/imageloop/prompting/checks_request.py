@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, create_model
 from imageloop.domain.checks import Relation, WrittenKind
 from imageloop.domain.request import Brief
 from imageloop.prompting.ask import brief_lines, line, schema_of
+from imageloop.prompting.replaced import ASK_FOR_REPLACED
 from imageloop.prompting.replies.checks import MAX_OFFERED
 from imageloop.providers.base import Ask
 
@@ -39,8 +40,7 @@ GIVEN = 'The "Must not show" and "Already asked" items have their checks, so wri
 STEERING = 'Add "steering":[] to the JSON, listing the parts of "Style" that get no check.'
 CHANGES = (
     "Check the picture as it should be after the changes, by what can be seen without the earlier picture. "
-    'Write no check for what was replaced. Add "replaced":[] to the JSON, with an exact copy of each '
-    '"Must show", "Must not show", "Already asked", "Style" or "Change" item that a later change contradicts.'
+    f"Write no check for what was replaced. {ASK_FOR_REPLACED}"
 )
 EDIT = "The checks see only the edited picture, so ask what it shows, never what was changed or kept."
 REFERENCES = "Likeness to the user's reference pictures has its check, so write none for it."

@@ -1,40 +1,52 @@
-"""A chat model turns the user's words, and what went wrong so far, into an SDXL prompt."""
+"""A chat model turns the user's words, and what went wrong so far, into a prompt that suits the generator."""
 
 import re
+from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field, create_model
 
 from imageloop.domain.events import Problem, Prompted
 from imageloop.domain.messages import Refine
-from imageloop.domain.request import Prompt
+from imageloop.domain.request import Brief, Prompt
 from imageloop.domain.text import one_line
 from imageloop.prompting.ask import MAX_LINE, ask, brief_lines, line, schema_of
 from imageloop.prompting.prompt_length import CLIP_TOKENS, clip_tokens, cut
-from imageloop.prompting.replies import Unreadable, read_prompt
+from imageloop.prompting.replaced import ASK_FOR_REPLACED, standing
+from imageloop.prompting.replies import Unreadable, fields, read_prompt, strings
 from imageloop.providers.base import Ask, Chat, Reply
 from imageloop.providers.service import Service
 
-INSTRUCTIONS = (
-    "Write a Stable Diffusion XL prompt in English, under {length} characters: subject first, keeping every "
-    "object, count, colour, position and quoted text, then setting and light. "
+CLIP_INSTRUCTIONS = (
+    "Write a Stable Diffusion XL prompt in English, of up to {words} words: subject first, keeping every "
+    "object, count, colour, position and quoted text, then style, setting and light. It can't read a "
+    '"no", so name what is unwanted in the negative prompt alone. '
     'Reply in JSON: {{"prompt":"...","negative_prompt":"<a few things to keep out>"}}'
 )
-NEGATIVE_LENGTH = 40
+SENTENCES_INSTRUCTIONS = (
+    "Write a prompt for an image model that reads plain English sentences, of up to {length} characters. "
+    "Keep every detail that the user gives, with lettering exact and in quotes. Add no things of your own, "
+    'and at most two sentences on setting, light and composition. Leave out the "Must not show" items, '
+    'which are added later. Reply in JSON: {{"prompt":"..."}}'
+)
+EDIT = "Describe the finished picture, and invent nothing about the parts that stay."
+CLIP_WORDS, CLIP_LENGTH = 55, 450  # The words that fill CLIP's tokens, and a bound in characters above that
 FAR_TOO_LONG = 110  # CLIP tokens
 SUBJECT_TOKENS = 45  # What a long style leaves for the subject, at the least
 
 
 async def refine(service: Service[Chat], step: Refine) -> Prompted | Problem:
-    wanted = "".join([step.brief.prompt, *step.brief.must, step.style, *step.changes])
-    length = min(max(len(wanted) + 110, 140), 300)
-    drafts: list[Prompt] = []
+    brief, clip = _brief(step), step.prompt_style == "clip"
+    drafts: list[tuple[Prompt, Brief]] = []
 
     def read(reply: Reply) -> None:
-        drafts.append(read_prompt(reply, length, NEGATIVE_LENGTH))
-        if len(drafts) == 1 and clip_tokens(drafts[0].prompt) > FAR_TOO_LONG:  # Its subject may come last.
-            raise Unreadable(f"the prompt must be under {length} characters, with the subject first")
+        draft = read_prompt(reply, CLIP_LENGTH, CLIP_LENGTH) if clip else read_prompt(reply)
+        if not clip and len(draft.prompt) > _room(step):  # Sentences are never cut.
+            raise Unreadable(f"the prompt must be under {_room(step)} characters")
+        drafts.append((draft, standing(brief, strings(fields(reply), "replaced"))))
+        if clip and len(drafts) == 1 and clip_tokens(draft.prompt) > FAR_TOO_LONG:  # Its subject may be last.
+            raise Unreadable(f"the prompt must be under {CLIP_WORDS} words, with the subject first")
 
-    answer = await ask(service, _question(step, length), read)
+    answer = await ask(service, prompt_request(step, service.role.instructions), read)
     if not drafts:
         return Problem(
             role="refiner",
@@ -43,42 +55,68 @@ async def refine(service: Service[Chat], step: Refine) -> Prompted | Problem:
             input_tokens=answer.input_tokens,
             output_tokens=answer.output_tokens,
         )
-    prompt, prompt_warnings = _fitted(drafts[-1].prompt, step)
-    negative, negative_warnings = _negative(drafts[-1].negative_prompt, step)
+    draft, now = drafts[-1]
+    negative = ", ".join(dict.fromkeys(one_line(each, MAX_LINE) for each in now.avoid))
+    if clip:
+        prompt, prompt_warnings = _fitted(draft.prompt, now)
+        wanted_now = [each for each in brief.avoid if each not in now.avoid]
+        negative, negative_warnings = _negative(negative, draft.negative_prompt, wanted_now)
+        warnings = prompt_warnings + negative_warnings
+    else:
+        styled = _with_style(draft.prompt, now.style, ". Style: ")
+        prompt, warnings = styled if len(styled) <= _room(step) else draft.prompt, []
     return Prompted(
         prompt=prompt,
         negative_prompt=negative,
         reason=step.reason,
-        warnings=prompt_warnings + negative_warnings,
+        warnings=warnings,
         input_tokens=answer.input_tokens,
         output_tokens=answer.output_tokens,
     )
 
 
-def _question(step: Refine, length: int) -> Ask:
-    brief = step.brief.model_copy(update={"style": step.style, "changes": step.changes})
-    lines = [INSTRUCTIONS.format(length=length), *brief_lines(brief)]
+def prompt_request(step: Refine, house_rules: str = "") -> Ask:
+    brief = _brief(step)
+    words = [*line("House rules", house_rules), *brief_lines(brief)]
+    reply: dict[str, Any]
+    if step.prompt_style == "clip":
+        instructions, max_tokens = CLIP_INSTRUCTIONS.format(words=CLIP_WORDS), 400
+        reply = dict.fromkeys(["prompt", "negative_prompt"], (str, Field(max_length=CLIP_LENGTH)))
+    else:
+        instructions = SENTENCES_INSTRUCTIONS.format(length=_room(step))
+        reply, max_tokens = {"prompt": str}, 400 + len("".join(words).encode()) // 2
+    lines = [instructions, *words, *[EDIT] * brief.has_image]
+    if brief.changes:
+        lines.append(f"Leave out what was replaced. {ASK_FOR_REPLACED}")
+        reply["replaced"], max_tokens = list[str], max_tokens + 300
     for attempt in step.earlier[-2:]:
-        lines += line("Tried", one_line(attempt.prompt.prompt)) + line("Wrong", one_line(attempt.wrong))
+        lines += line("Tried", attempt.prompt.prompt) + line("Wrong", one_line(attempt.wrong))
     lines += line("Rewrite because", one_line(step.reason))
-
-    class PromptReply(BaseModel):
-        prompt: str = Field(max_length=length)
-        negative_prompt: str = Field(max_length=NEGATIVE_LENGTH)
-
-    schema = schema_of(PromptReply)
-    return Ask("prompt", "\n".join(lines), schema, max_tokens=300, temperature=0.5, seed=step.seed)
+    schema = schema_of(create_model("PromptReply", **reply))
+    return Ask("prompt", "\n".join(lines), schema, max_tokens, temperature=0.5, seed=step.seed)
 
 
-def _fitted(written: str, step: Refine) -> tuple[str, list[str]]:
+def _brief(step: Refine) -> Brief:
+    """To the prompts, the user's negative prompt is more to avoid, and a change may overrule it too."""
+    avoid = [*_parts(step.negative_prompt), *step.brief.avoid]
+    return step.brief.model_copy(update={"style": step.style, "changes": step.changes, "avoid": avoid})
+
+
+def _room(step: Refine) -> int:
+    """`avoid` may be added to the prompt in words."""
+    in_words = len(f" Do not show: {'; '.join(step.brief.avoid)}.") if step.brief.avoid else 0
+    return max(step.prompt_length - in_words, step.prompt_length // 2)
+
+
+def _fitted(written: str, brief: Brief) -> tuple[str, list[str]]:
     """The prompt with the user's style, within what SDXL reads."""
-    whole = _with_style(written, step.style)
+    whole = _with_style(written, brief.style)
     if clip_tokens(whole) <= CLIP_TOKENS:
         return whole, []
     if clip_tokens(written) > FAR_TOO_LONG:
-        written = _subject_first(written, step.brief.prompt)
-    room = max(CLIP_TOKENS - clip_tokens(step.style) - bool(step.style), SUBJECT_TOKENS)
-    prompt = _with_style(cut(written, room), step.style)
+        written = _subject_first(written, brief.prompt)
+    room = max(CLIP_TOKENS - clip_tokens(brief.style) - bool(brief.style), SUBJECT_TOKENS)
+    prompt = _with_style(cut(written, room), brief.style)
     warnings = [f"the refined prompt was cut to the {CLIP_TOKENS} tokens that SDXL reads"]
     if clip_tokens(prompt) > CLIP_TOKENS:
         warnings = [f"style is long: SDXL reads {CLIP_TOKENS} tokens, so the prompt and the style were cut"]
@@ -86,9 +124,9 @@ def _fitted(written: str, step: Refine) -> tuple[str, list[str]]:
     return prompt, warnings
 
 
-def _with_style(prompt: str, style: str) -> str:
+def _with_style(prompt: str, style: str, joint: str = ", ") -> str:
     missing = [part for part in _parts(style) if not _mentions(prompt, part)]
-    return ", ".join([prompt.rstrip(" .,;"), *missing]) if missing else prompt
+    return prompt.rstrip(" .,;") + joint + ", ".join(missing) if missing else prompt
 
 
 def _subject_first(prompt: str, request: str) -> str:
@@ -100,15 +138,15 @@ def _subject_first(prompt: str, request: str) -> str:
     return ", ".join([subject.rstrip("."), *clauses])
 
 
-def _negative(written: str, step: Refine) -> tuple[str, list[str]]:
+def _negative(negative: str, written: str, wanted_now: list[str]) -> tuple[str, list[str]]:
     """All of the user's own words, then as many of the model's as fit."""
-    own = [one_line(text, MAX_LINE) for text in (step.negative_prompt, *step.brief.avoid)]
-    negative = ", ".join(dict.fromkeys(filter(None, own)))
     if clip_tokens(negative) > CLIP_TOKENS:
         return negative, [f"negative_prompt and avoid are long: SDXL reads their first {CLIP_TOKENS} tokens"]
     for part in _parts(written):
         longer = f"{negative}, {part}" if negative else part
-        if part.lower() not in _parts(negative.lower()) and clip_tokens(longer) <= CLIP_TOKENS:
+        is_new = part.lower() not in _parts(negative.lower())
+        is_wanted = any(_mentions(each, part) for each in wanted_now)
+        if is_new and not is_wanted and clip_tokens(longer) <= CLIP_TOKENS:
             negative = longer
     return negative, []
 

@@ -3,6 +3,11 @@
 from imageloop.domain.request import Brief
 from imageloop.prompting.quotes import bare
 
+ASK_FOR_REPLACED = (
+    'Add "replaced":[] to the JSON, with an exact copy of each item that a later change contradicts, '
+    "from any of the user's lines but the request."
+)
+
 
 def standing(brief: Brief, replaced: list[str] | None) -> Brief:
     """`replaced` is what a model says that the changes contradict. The prompt and the last change stay."""

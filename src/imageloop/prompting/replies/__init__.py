@@ -3,7 +3,7 @@
 from imageloop.prompting.replies.answers import read_answers
 from imageloop.prompting.replies.checks import Written, read_checks
 from imageloop.prompting.replies.prompt import read_prompt
-from imageloop.prompting.replies.reading import Unreadable, fields
+from imageloop.prompting.replies.reading import Unreadable, fields, strings
 from imageloop.prompting.replies.score import Critique, read_score
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "read_checks",
     "read_prompt",
     "read_score",
+    "strings",
 ]

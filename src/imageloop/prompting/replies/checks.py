@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, get_args
 
 from imageloop.domain.checks import Question, Relation, WrittenKind
 from imageloop.domain.text import clip
-from imageloop.prompting.replies.reading import Unreadable, fields
+from imageloop.prompting.replies.reading import Unreadable, fields, strings
 from imageloop.providers.base import Reply
 
 MAX_OFFERED = 48
@@ -26,13 +26,6 @@ def read_checks(reply: Reply) -> Written:
     if len(offered) > 4 * MAX_OFFERED:
         raise Unreadable("it held far too many checks")
     return Written(list(map(_check, offered)), strings(found, "replaced"), strings(found, "steering"))
-
-
-def strings(found: dict[str, Any], name: str) -> list[str] | None:
-    given = found.get(name)
-    return (
-        [each for each in given[:MAX_OFFERED] if isinstance(each, str)] if isinstance(given, list) else None
-    )
 
 
 def _has_a_question(offered: Any) -> bool:

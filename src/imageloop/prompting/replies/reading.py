@@ -16,7 +16,7 @@ from imageloop.providers.thinking import without_thinking
 
 MAX_ANSWER = 50_000  # Characters. Only plain, valid JSON is read past this.
 MAX_WITH_THINKING = 250_000
-MAX_FIELD = 4000
+MAX_FIELD = 32_000  # The longest prompt that a generator reads
 MAX_DEPTH = 12
 
 _PLACEHOLDER = re.compile(r"(?:(?:<[^<>]*+>|\[[^\[\]]*+\]|\{\{?[^{}]*+\}\}?)[, ]*+)++|[.…]++|string")
@@ -59,6 +59,12 @@ def values(found: dict[str, Any], *names: str) -> list[Any]:
     """Everything that the reply gives under any of these names."""
     given = [found[name] for name in names if found.get(name) is not None]
     return [value for each in given for value in (each.values if isinstance(each, Several) else [each])]
+
+
+def strings(found: dict[str, Any], name: str) -> list[str] | None:
+    """None if the reply gives no such list."""
+    given = found.get(name)
+    return [each for each in given if isinstance(each, str)] if isinstance(given, list) else None
 
 
 def answer_text(reply: Reply) -> str:
