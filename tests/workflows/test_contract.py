@@ -112,10 +112,10 @@ async def test_a_failed_run_may_be_started_again_and_is_listed_once(client, mode
     run_id = str(uuid.uuid4())
     with pytest.raises(RunFailed):
         await client.run("a cat", id=run_id, candidates=1)
-    assert [run.state for run in client.archive.page(9)[0]] == ["failed"]
+    assert [run.state for run in (await client.runs(q=run_id)).runs] == ["failed"]
 
     assert (await client.run("a cat", id=run_id, candidates=1)).accepted
-    assert [run.state for run in client.archive.page(9)[0]] == ["completed"]
+    assert [run.state for run in (await client.runs(q=run_id)).runs] == ["completed"]
 
 
 @pytest.mark.timeout(280)

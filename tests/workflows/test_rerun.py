@@ -67,7 +67,7 @@ async def test_prune_keeps_every_picture_that_another_run_uses(client, source):
     find_old(client.archive, cutoff, open_runs=set()).carry_out()
 
     assert await client.manifest(source.id) is None
-    assert [run.id for run in client.archive.page(9)[0]] == [kept.id]
+    assert list(client.archive.index.read().entries) == [kept.id]
     in_use = {played.candidates[0].image.uri for played in kept.rounds}
     assert set(client.archive.store.keys("pictures")) == in_use
     with pytest.raises(NotFound):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from imageloop.batches.rows import Job
 from imageloop.client import Client
-from imageloop.domain.result import Image, Status, Summary
+from imageloop.domain.listing import Summary
+from imageloop.domain.result import Image, Status
 from imageloop.domain.text import one_line
 from imageloop.storage.files import write_file
 from imageloop.storage.names import file_name

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 from imageloop import sandbox
 from imageloop.client.deployment import Embedded, choose
-from imageloop.client.listing import page_of_runs
+from imageloop.client.listing import Listing, page_of_runs
 from imageloop.domain.events import Event
+from imageloop.domain.listing import Page, Summary
 from imageloop.domain.messages import Manifest
 from imageloop.domain.model import parse
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.request import Named, Request, Review
-from imageloop.domain.result import Image, Page, Status, Summary
+from imageloop.domain.result import Image, Status
 from imageloop.domain.setup import Setup
 from imageloop.errors import BadInput, Conflict, NotFound, RunFailed, Unavailable
 from imageloop.roles import ROLES
@@ -167,9 +168,27 @@ class Client:
             kept.pop("candidates", None)
         return parse(Request, kept | changes | {"rerun": {"id": run_id, "from_round": from_round}})
 
-    async def runs(self, limit: int = 20, after: str | None = None) -> Page:
-        """A page of runs: open ones, then ended ones, newest first. Pass its `next` as `after` for more."""
-        return await page_of_runs(self._listed_by_temporal, self.archive, limit, after)
+    async def runs(
+        self,
+        limit: int = 20,
+        after: str | None = None,
+        *,
+        q: str | None = None,
+        state: str | None = None,
+        batch: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> Page:
+        """A page of runs: open ones, then ended ones, newest first. Pass its `next` as `after` for more.
+
+        `q` is words of the prompt, id or metadata. `state` is a run's state, `accepted`, `not-accepted`
+        or `waiting` (for a review). The dates bound a run's end, or an open run's start.
+        """
+        return await page_of_runs(self, limit, after, q or "", state, batch, since, until)
+
+    async def reruns(self, *run_ids: str) -> dict[str, list[Summary]]:
+        """For each of these runs that has any: its reruns and theirs, open or ended, oldest first."""
+        return await (await Listing.of(self, with_requests=True)).reruns(run_ids)
 
     async def picture(self, image: Image | str) -> bytes:
         """A picture's bytes, by its reference or its `uri`."""
@@ -247,21 +266,6 @@ class Client:
             return False
         reader = await (await self.cluster()).read(run_id)
         return reader.events[-1] == event and not reader.unread
-
-    async def _listed_by_temporal(self, limit: int, token: str) -> tuple[list[Summary], str]:
-        if not self.deployment.may_have_runs():
-            return [], ""
-        only_open = await self.shares_store()  # Or else the ended runs come from Temporal too.
-        ids, token = await (await self.cluster()).page(limit, token, only_open=only_open)
-
-        async def summary(run_id: str) -> Summary | None:
-            with suppress(NotFound):
-                status = await self.status(run_id)
-                # Temporal's listing lags, and a run that has just ended is in the index already.
-                return Summary.of(status) if status.state == "running" or not only_open else None
-            return None
-
-        return [run for run in await asyncio.gather(*map(summary, ids)) if run], token
 
     async def _stored(self, run_id: str, otherwise: Exception) -> Manifest:
         """When Temporal can't tell: whatever this store has under the id, even a failure."""

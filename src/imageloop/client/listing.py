@@ -1,30 +1,165 @@
-"""The list of runs: open ones from Temporal, then ended ones from the store's index."""
+"""Finding runs: the ended ones in the store's index, and in Temporal those that the store lacks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from imageloop.domain.result import Page, Summary
-from imageloop.errors import BadInput, Unavailable
-from imageloop.storage.runs import Archive
+from imageloop.domain.listing import FILTERS, Entry, Page, Summary, terms_of
+from imageloop.errors import BadInput, BadSettings, NotFound, Unavailable
+from imageloop.storage.manifests import damage_note, digest
 
-FromTemporal = Callable[[int, str], Awaitable[tuple[list[Summary], str]]]
+if TYPE_CHECKING:
+    from imageloop.client.client import Client
+
+MAX_QUERY = 1000
+MAX_WARNINGS = 5
+Place = tuple[float, str]
+TOP: Place = math.inf, ""
 
 
-async def page_of_runs(from_temporal: FromTemporal, archive: Archive, limit: int, after: str | None) -> Page:
-    source, _, position = (after or "temporal:").partition(":")
-    if source not in ("temporal", "store") or not position.isascii():
-        raise BadInput("after: not a value that `next` gave")
-    runs: list[Summary] = []
-    warnings = []
-    if source == "temporal":
-        try:
-            runs, token = await from_temporal(limit, position)
-        except Unavailable as error:
-            token, warnings = "", [f"Only stored runs are listed: {error}"]
-        if token:
-            return Page(runs=runs, next=f"temporal:{token}")
-        position = ""
-    ended, key = await asyncio.to_thread(archive.page, limit - len(runs), position)
-    listed = {run.id for run in runs}
-    runs += [run for run in ended if run.id not in listed]
-    return Page(runs=runs, next=None if key is None else f"store:{key}", warnings=warnings)
+class Listing:
+    """All runs, at one moment."""
+
+    def __init__(self, client: "Client", entries: list[Entry], warnings: list[str]) -> None:
+        self.client, self.entries, self.warnings = client, entries, warnings
+
+    @classmethod
+    async def of(cls, client: "Client", *, with_requests: bool) -> "Listing":
+        unstored, warnings = [], []
+        if client.deployment.may_have_runs():
+            try:
+                runs = await client.cluster()
+                unstored = await runs.visible.entries(
+                    ended_too=not await client.shares_store(), with_requests=with_requests
+                )
+            except Unavailable as error:
+                warnings.append(f"Only stored runs are listed: {error}")
+        stored = await asyncio.to_thread(client.archive.index.read)
+        entries = stored.entries
+        for entry, started_at in unstored:
+            # Temporal's list lags, so what this very try has stored is newer.
+            if entry.id not in entries or entries[entry.id].at < started_at:
+                entries[entry.id] = entry
+        warnings += [damage_note(client.archive.store, key) for key in sorted(stored.damaged)[:MAX_WARNINGS]]
+        if len(stored.damaged) > MAX_WARNINGS:
+            warnings.append(f"{len(stored.damaged) - MAX_WARNINGS} more manifests are damaged")
+        return cls(client, list(entries.values()), warnings)
+
+    def keep(
+        self, terms: list[str], batch: str | None, since: datetime | None, until: datetime | None
+    ) -> None:
+        first, last = since.timestamp() if since else -math.inf, until.timestamp() if until else math.inf
+        found = [each for each in self.entries if first <= each.at < last and batch in (None, each.batch)]
+        for term in terms:
+            found = [each for each in found if term in each.text]
+        self.entries = found
+
+    async def page(self, limit: int, after: tuple[Place, Place], state: str | None) -> Page:
+        counts = Counter(name for entry in self.entries for name in entry.filters)
+        found = [entry for entry in self.entries if not state or state in entry.filters]
+        found.sort(key=lambda entry: entry.at, reverse=True)
+        opened = _below(after[0], [entry for entry in found if entry.filters[0] == "running"])
+        ended = _below(after[1], [entry for entry in found if entry.filters[0] != "running"])
+        # Open runs come first, but leave half of a page to the others.
+        top = _first(opened, max(limit - len(ended), math.ceil(limit / 2)))
+        rest = _first(ended, limit - len(top))
+        places = [_place(shown[-1]) if shown else was for shown, was in zip((top, rest), after, strict=True)]
+        more = len(top) + len(rest) < len(opened) + len(ended)
+        return Page(
+            runs=[run for run in await self._summaries(top + rest) if not state or state in run.filters],
+            next="_".join(f"{at!r}_{name}" for at, name in places) if more else None,
+            total=len(found),
+            counts={"all": len(self.entries)} | {name: counts[name] for name in FILTERS},
+            warnings=self.warnings,
+        )
+
+    async def reruns(self, run_ids: Iterable[str]) -> dict[str, list[Summary]]:
+        children = defaultdict(list)
+        for entry in self.entries:
+            children[entry.rerun_of].append(entry)
+        found = {}
+        for run_id in run_ids:
+            family, waiting = dict[str, Entry](), [run_id]
+            while waiting:
+                new = {each.id: each for each in children[waiting.pop()] if each.id not in (run_id, *family)}
+                family |= new
+                waiting += new
+            if family:
+                runs = await self._summaries(list(family.values()))
+                found[run_id] = sorted(
+                    runs, key=lambda run: run.started_at.timestamp() if run.started_at else 0
+                )
+        return found
+
+    async def _summaries(self, entries: list[Entry]) -> list[Summary]:
+        return [run for run in await asyncio.gather(*map(self._summary, entries)) if run]
+
+    async def _summary(self, entry: Entry) -> Summary | None:
+        if entry.summary:
+            return Summary.model_validate_json(entry.summary)
+        with suppress(NotFound):
+            try:
+                status, request = await (await self.client.cluster()).status_and_request(entry.id)
+            except (BadSettings, Unavailable) as error:
+                self.warnings.append(str(error))
+                return None
+            ended_at = None if status.state == "running" else datetime.fromtimestamp(entry.at, UTC)
+            rerun_of = request.rerun.id if request and request.rerun else None
+            return Summary.of(status, ended_at=ended_at, batch=entry.batch, rerun_of=rerun_of)
+        return None
+
+
+async def page_of_runs(
+    client: "Client",
+    limit: int,
+    after: str | None,
+    q: str,
+    state: str | None,
+    batch: str | None,
+    since: datetime | None,
+    until: datetime | None,
+) -> Page:
+    if limit < 1:
+        raise BadInput("limit: must be at least 1")
+    if len(q) > MAX_QUERY:
+        raise BadInput(f"q: must be at most {MAX_QUERY} characters")
+    state, places, terms = _known_state(state), _places(after), terms_of(q)
+    listing = await Listing.of(client, with_requests=bool(terms))
+    listing.keep(terms, batch or None, since, until)
+    return await listing.page(limit, places, state)
+
+
+def _known_state(state: str | None) -> str | None:
+    name = "-".join((state or "").lower().replace("_", " ").split()).removesuffix("-for-review")
+    if name and name not in ("all", *FILTERS):
+        raise BadInput(f"state: must be one of {', '.join(FILTERS)}")
+    return name if name in FILTERS else None
+
+
+def _places(after: str | None) -> tuple[Place, Place]:
+    """How far the open runs have been listed, and how far the ended ones."""
+    if not after:
+        return TOP, TOP
+    try:
+        open_at, open_name, ended_at, ended_name = after.split("_")
+        return (float(open_at), open_name), (float(ended_at), ended_name)
+    except ValueError:
+        raise BadInput("after: not a value that `next` gave") from None
+
+
+def _place(entry: Entry) -> Place:
+    return entry.at, digest(entry.id)[:12]
+
+
+def _below(place: Place, entries: list[Entry]) -> list[Entry]:
+    return [each for each in entries if each.at < place[0] or (each.at == place[0] and _place(each) < place)]
+
+
+def _first(entries: list[Entry], count: int) -> list[Entry]:
+    """Of entries that are newest first. Only those that may be shown are put in their exact order."""
+    oldest = entries[:count][-1].at if entries[:count] else math.inf
+    return sorted((each for each in entries if each.at >= oldest), key=_place, reverse=True)[:count]

@@ -20,6 +20,7 @@ from imageloop.client import pending
 from imageloop.client.connection import Temporal
 from imageloop.client.deployment import Cluster, Embedded
 from imageloop.client.history import Reader, converter_for, request_in
+from imageloop.client.visibility import MOST_LISTED, OPEN_RUNS, RUNS, VisibleRuns
 from imageloop.domain.events import Event
 from imageloop.domain.messages import Chunk
 from imageloop.domain.names import PICTURE_WORKFLOW, WORKFLOW
@@ -27,13 +28,11 @@ from imageloop.domain.request import Request, Review
 from imageloop.domain.result import Status, Vitals
 from imageloop.domain.reviews import check_review
 from imageloop.domain.text import markdown_text, one_line
-from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
+from imageloop.errors import Conflict, NotFound, Unavailable
 
 # A worker that dies in the middle of a workflow task delays the run by this much.
 TASK_TIMEOUT = timedelta(seconds=6)
 BATCH_PRIORITY = Priority(priority_key=5)
-RUNS = f"WorkflowType = '{WORKFLOW}'"
-OPEN_RUNS = f"{RUNS} AND ExecutionStatus = 'Running'"
 BROKEN_OFF = (
     WorkflowExecutionStatus.FAILED,
     WorkflowExecutionStatus.TERMINATED,
@@ -46,6 +45,7 @@ class TemporalRuns:
 
     def __init__(self, temporal: Temporal, deployment: Cluster | Embedded) -> None:
         self.temporal, self.client, self.deployment = temporal, temporal.client, deployment
+        self.visible = VisibleRuns(self)
 
     async def start(self, run_id: str, request: Request, queue: str, batch: str | None) -> None:
         """Start a run, or attach to the one with this id. Only a run that broke off is started again."""
@@ -71,8 +71,7 @@ class TemporalRuns:
                 with suppress(WorkflowAlreadyStartedError):
                     await start(id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY)
                     return
-            first = await anext(handle.fetch_history_events(page_size=1))
-        if await request_in(first, self._converter(run_id)) != request:
+        if await self.request(run_id) != request:
             raise Conflict.other_request(run_id)
         elsewhere = self.temporal.embedded and earlier.task_queue != queue
         if elsewhere and (await self.vitals(run_id)).waiting_for_worker:
@@ -85,11 +84,19 @@ class TemporalRuns:
                 await reader.read(record)
         return reader
 
+    async def request(self, run_id: str) -> Request | None:
+        with self.reported(run_id):
+            first = await anext(self.client.get_workflow_handle(run_id).fetch_history_events(page_size=1))
+        return await request_in(first, self._converter(run_id))
+
     async def status(self, run_id: str) -> Status:
-        status = (await self.read(run_id)).status()
-        return (
-            status.model_copy(update=dict(await self.vitals(run_id))) if status.state == "running" else status
-        )
+        return (await self.status_and_request(run_id))[0]
+
+    async def status_and_request(self, run_id: str) -> tuple[Status, Request | None]:
+        reader = await self.read(run_id)
+        if (status := reader.status()).state == "running":
+            status = status.model_copy(update=dict(await self.vitals(run_id)))
+        return status, reader.request
 
     async def vitals(self, run_id: str) -> Vitals:
         with self.reported(run_id):
@@ -142,22 +149,6 @@ class TemporalRuns:
         with self.reported(run_id):
             await self.client.get_workflow_handle(run_id).signal("review", review.model_dump(mode="json"))
 
-    async def page(self, limit: int, token: str, *, only_open: bool) -> tuple[list[str], str]:
-        """Ids, and the token to go on from."""
-        query = OPEN_RUNS if only_open else RUNS
-        with self.reported(""):
-            try:
-                found = self.client.list_workflows(
-                    query, page_size=limit, next_page_token=bytes.fromhex(token)
-                )
-                await found.fetch_next_page()
-            except (ValueError, RPCError) as error:
-                if token and (isinstance(error, ValueError) or error.status != RPCStatusCode.UNAVAILABLE):
-                    raise BadInput("after: not a value that `next` gave") from None
-                raise
-        ids = list(dict.fromkeys(run.id for run in found.current_page or []))
-        return ids, (found.next_page_token or b"").hex()
-
     async def open_runs(self) -> dict[str, str]:
         """Each open run's task queue, by id."""
         with self.reported(""):
@@ -166,7 +157,7 @@ class TemporalRuns:
     async def queues_used(self) -> set[str]:
         """The task queues of the newest runs."""
         with self.reported(""):
-            return {run.task_queue async for run in self.client.list_workflows(RUNS, limit=10_000)}
+            return {run.task_queue async for run in self.client.list_workflows(RUNS, limit=MOST_LISTED)}
 
     async def queue_of(self, run_id: str) -> str:
         with self.reported(run_id):

@@ -1,6 +1,7 @@
 """How a run stands, in the words that the terminal and the pages share."""
 
-from imageloop.domain.result import Activity, Candidate, Status, StopReason, Summary
+from imageloop.domain.listing import Summary
+from imageloop.domain.result import Activity, Candidate, Status, StopReason
 
 STOPPED: dict[StopReason, str] = {
     "accepted": "Accepted",
@@ -22,7 +23,7 @@ DOING = {
 
 def standing(run: Status | Summary) -> str:
     if run.state == "failed":
-        return "Failed"
+        return "Terminated" if run.error == "the run was terminated in Temporal" else "Failed"
     if run.stop_reason:
         return "Approved" if run.review == "approved" else STOPPED[run.stop_reason]
     if isinstance(run, Status) and (run.cancelling or run.answer):

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import (
     Field,
@@ -12,7 +12,6 @@ from pydantic import (
 from imageloop.domain.checks import CheckKind
 from imageloop.domain.model import Model
 from imageloop.domain.request import Region, Review
-from imageloop.domain.text import one_line
 
 State = Literal["running", "completed", "failed", "cancelled"]
 StopReason = Literal[
@@ -139,46 +138,3 @@ class Status(Vitals, Result):
     # What has been sent to an open run, and no worker has acted on yet
     answer: Review | None = Field(default=None, exclude_if=lambda answer: answer is None)
     cancelling: bool = Field(default=False, exclude_if=lambda cancelling: not cancelling)
-
-
-class Summary(Model):
-    """One line of the list of runs."""
-
-    id: str
-    prompt: str
-    state: State
-    accepted: bool
-    stop_reason: StopReason | None
-    review: str | None
-    score: float | None
-    image: Image | None
-    rounds: int
-    started_at: datetime | None
-    waiting_for_worker: bool = False
-    passed: int = 0  # Of the best picture's checks
-    checks: int = 0
-
-    @classmethod
-    def of(cls, status: Status) -> Self:
-        best = status.best
-        return cls(
-            id=status.id,
-            prompt=one_line(status.prompt, 200),
-            state=status.state,
-            accepted=status.accepted,
-            stop_reason=status.stop_reason,
-            review=status.review,
-            score=best.score if best else None,
-            image=best.image if best else None,
-            rounds=len(status.rounds),
-            started_at=status.started_at,
-            waiting_for_worker=status.waiting_for_worker,
-            passed=best.passed if best else 0,
-            checks=len(best.checks) if best else 0,
-        )
-
-
-class Page(Model):
-    runs: list[Summary]
-    next: str | None = None
-    warnings: list[str] = []

@@ -8,9 +8,10 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 
 from imageloop.domain.links import located, run_path, with_urls
+from imageloop.domain.listing import Page
 from imageloop.domain.model import parse
 from imageloop.domain.request import Named, Request, Review, RunId
-from imageloop.domain.result import Page, Status
+from imageloop.domain.result import Status
 from imageloop.errors import Conflict, NotFound
 from imageloop.gateway import starting
 from imageloop.gateway.dependencies import BaseUrl, ClientDep, PathId

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 class Store(ABC):
     location: str
+    is_local: bool  # Then a call is too quick to be worth a thread.
 
     @abstractmethod
     def get(self, key: str) -> bytes | None: ...
@@ -22,6 +23,10 @@ class Store(ABC):
     @abstractmethod
     def keys(self, folder: str, after: str = "") -> Iterator[str]:
         """The keys below a folder in ascending order, read only as far as they are asked for."""
+
+    @abstractmethod
+    def versions(self, folder: str) -> dict[str, str]:
+        """For each key below a folder, a text that changes when its value does."""
 
     @abstractmethod
     def modified(self, key: str) -> float:

@@ -1,4 +1,5 @@
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,8 +10,12 @@ from imageloop.errors import Unavailable
 from imageloop.storage.blobs import Store
 from imageloop.storage.files import write_atomically
 
+LOCKS = 64  # Keys share them, so that no lock file is left beside each value, or deleted while it is held.
+
 
 class FolderStore(Store):
+    is_local = True
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.location = str(root)
@@ -25,7 +30,7 @@ class FolderStore(Store):
             return write_atomically(self.root / key, data, scratch=self.root / "drafts", replace=replace)
 
     def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
-        with self._reported(), FileLock(self.root / f"{key}.lock"):
+        with self._reported(), FileLock(self.root / "locks" / f"{zlib.crc32(key.encode()) % LOCKS}"):
             if (changed := change(self.get(key))) is not None:
                 self.put(key, changed)
 
@@ -47,6 +52,14 @@ class FolderStore(Store):
                 yield from self.keys(key, after)
             elif not is_folder and key > after:
                 yield key
+
+    def versions(self, folder: str) -> dict[str, str]:
+        found = {}
+        for key in self.keys(folder):
+            with self._reported(), suppress(FileNotFoundError):
+                stat = os.stat(f"{self.root}/{key}")
+                found[key] = f"{stat.st_ino}-{stat.st_mtime_ns}-{stat.st_size}"
+        return found
 
     def modified(self, key: str) -> float:
         with self._reported():

@@ -4,7 +4,8 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from imageloop.storage.runs import PICTURE_URI, Archive, index_key, work_folder
+from imageloop.storage.manifests import read_manifest
+from imageloop.storage.runs import PICTURE_URI, Archive, work_folder
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Pruning:
         store = self.archive.store
         for key in self.records:
             store.delete(key)
+        self.archive.index.rebuild(set(self.runs))
         for key in store.keys("pictures"):
             # One that was written since has just been drawn again, by a run that wasn't counted.
             if key in self.pictures and store.modified(key) <= self.found_at:
@@ -39,13 +41,13 @@ def find_old(archive: Archive, before: float, open_runs: set[str]) -> Pruning:
 
     in_use = pictures_in([key for run_id in open_runs for key in work.pop(work_folder(run_id), [])])
     for key in store.keys("runs"):
-        if not (manifest := archive.read(key)):
+        if not (manifest := read_manifest(store, key)):
             continue
         run_id = manifest.result.id
         keys = [key, *work.pop(work_folder(run_id), [])]
         if manifest.events[-1].at.timestamp() < before and run_id not in open_runs:
             pruning.runs.append(run_id)
-            pruning.records += [index_key(manifest), *keys]
+            pruning.records += keys
             pruning.pictures |= pictures_in(keys)
         else:
             in_use |= pictures_in(keys)

@@ -15,6 +15,8 @@ _LOST_RACE = (exceptions.AlreadyExistsError, exceptions.PreconditionError)
 class S3Store(Store):
     """Credentials, region and endpoint come from the usual AWS_* variables."""
 
+    is_local = False
+
     def __init__(self, url: str) -> None:
         self.location = url
         with self._reported():
@@ -55,6 +57,10 @@ class S3Store(Store):
         with self._reported():
             for chunk in self.bucket.list(folder, offset=after or None):
                 yield from (found["path"] for found in chunk)
+
+    def versions(self, folder: str) -> dict[str, str]:
+        with self._reported():
+            return {found["path"]: str(found["e_tag"]) for found in self.bucket.list(folder).collect()}
 
     def modified(self, key: str) -> float:
         with self._reported():

@@ -4,7 +4,8 @@ from jinja2 import Environment, FileSystemLoader
 
 from imageloop.domain import phrases
 from imageloop.domain.links import run_path
-from imageloop.domain.result import Image, Status, Summary
+from imageloop.domain.listing import Summary
+from imageloop.domain.result import Image, Status
 
 TEMPLATES = Path(__file__).parent / "templates"
 

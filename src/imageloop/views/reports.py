@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from imageloop import pictures
 from imageloop.client import Client
-from imageloop.domain.result import Image, Summary
+from imageloop.domain.listing import Summary
+from imageloop.domain.result import Image
 from imageloop.errors import BadInput, NotFound
 from imageloop.views.render import render
 from imageloop.views.run_view import RunView
