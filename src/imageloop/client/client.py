@@ -1,8 +1,9 @@
 """The Python client. Finished runs are read from the store, so Temporal is reached only when needed."""
 
 import asyncio
+import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -79,8 +80,13 @@ class Client:
         return await self.result(await self.start(prompt, id=id, **options))
 
     async def start(self, prompt: str, *, id: str | None = None, **options: Any) -> str:
-        """Start a run and return its id. The same id and request again attach to that run."""
-        return await self.submit(parse(Request, {"prompt": prompt, **options}), id=id)
+        """Start a run and return its id. The same id and request again attach to that run.
+
+        `image`, `mask` and `references` may be paths or bytes, as well as the uris of stored pictures.
+        """
+        return await self.submit(
+            parse(Request, await self.with_uploads({"prompt": prompt, **options})), id=id
+        )
 
     async def submit(self, request: Request, *, id: str | None = None, batch: str | None = None) -> str:
         run_id = new_id() if id is None else parse(Named, {"id": id}).id
@@ -166,6 +172,7 @@ class Client:
         kept = before.model_dump(exclude_defaults=True) | {"max_rounds": max(before.max_rounds, from_round)}
         if changes.get("strategy") == "classic":
             kept.pop("candidates", None)
+        changes = await self.with_uploads(changes)
         return parse(Request, kept | changes | {"rerun": {"id": run_id, "from_round": from_round}})
 
     async def runs(
@@ -200,7 +207,7 @@ class Client:
                 raise
         return await (await self.cluster()).picture(uri, self.queue or TASK_QUEUE)
 
-    async def upload(self, picture: bytes | str | Path) -> Image:
+    async def upload(self, picture: bytes | str | os.PathLike[str]) -> Image:
         """Store your own picture, with no metadata. Its `uri` goes into `image`, `mask` or `references`."""
         from imageloop.uploads import prepared, read_picture_file
 
@@ -216,6 +223,28 @@ class Client:
         data, image = await asyncio.to_thread(prepared, raw)
         await asyncio.to_thread(self.archive.store.put, image.uri, data)
         return image
+
+    async def with_uploads(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """A request's fields, with each picture that is a path or bytes uploaded. Only for a local caller."""
+
+        async def uri(field: str, picture: Any) -> Any:
+            if isinstance(picture, Image):
+                return picture.uri
+            if not isinstance(picture, bytes | str | os.PathLike) or (
+                isinstance(picture, str) and PICTURE_URI.fullmatch(picture)
+            ):
+                return picture
+            try:
+                return (await self.upload(picture)).uri
+            except BadInput as error:
+                raise BadInput(f"{field}: {error}") from None
+
+        found = dict(fields)
+        for field in [name for name in ("image", "mask") if name in fields]:
+            found[field] = await uri(field, fields[field])
+        if isinstance(references := fields.get("references"), list | tuple):
+            found["references"] = [await uri("references", each) for each in references]
+        return found
 
     async def setup(self) -> Setup | None:
         """What the models for this client's runs can do and cost; None if only far-away workers know."""
