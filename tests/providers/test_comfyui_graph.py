@@ -3,7 +3,7 @@ from copy import deepcopy
 
 import pytest
 
-from imageloop.providers.comfyui.graph import STANDARD
+from imageloop.providers.comfyui.standard import STANDARD
 from imageloop.providers.errors import Rejected
 from tests.support.fake_comfyui import FakeComfyUI
 from tests.support.orders import order

@@ -110,7 +110,10 @@ class Automatic1111(SelfHosted):
             "height": order.height,
         }
         if order.image:
-            body |= {"init_images": [b64encode(order.image).decode()], "denoising_strength": strength(order)}
+            body |= {
+                "init_images": [b64encode(order.image).decode()],
+                "denoising_strength": strength(self.role, order),
+            }
         if order.mask:
             # The API's defaults would blank the masked part first, and repaint it without its surroundings.
             body |= {"mask": b64encode(order.mask).decode(), "inpainting_fill": 1, "inpaint_full_res": False}

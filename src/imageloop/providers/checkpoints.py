@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from imageloop.domain.setup import PromptStyle
 from imageloop.providers.base import Generator, Order
 from imageloop.providers.common import DEFAULT_STEPS
+from imageloop.providers.errors import Rejected
 from imageloop.providers.sizes import ANY, SDXL, Sizes
+from imageloop.roles import Role
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,11 @@ class Family:
     steps: int | None = DEFAULT_STEPS  # None: the back end's own
 
 
-def around(side: int) -> Sizes:
-    """For a model that was trained on squares of this side."""
-    step = 64 if side >= 512 else 16
-    return Sizes(step=step, min_area=side * side * 3 // 4, max_area=side * side * 3 // 2, max_side=side * 2)
+def around(side: int, largest: float = 1.5) -> Sizes:
+    """For a model that draws best at the area of a square with this side, and up to `largest` times that."""
+    area = max(side, 64) ** 2
+    step = 64 if side >= 512 else 8
+    return Sizes(step=step, min_area=area * 2 // 3, max_area=int(area * largest), max_side=max(side, 64) * 2)
 
 
 UP_TO_A_MEGAPIXEL = Sizes(min_area=512 * 512)
@@ -35,7 +38,7 @@ FLUX = Family(
 SD3 = Family(SDXL, "sentences", 1000)
 FAMILIES = {
     r"flux": FLUX,
-    r"(sd|diffusion).?3": SD3,
+    r"(sd|diffusion).?3|hidream|qwen|lumina": SD3,
     r"(sd|sdxl|sd.xl).turbo": Family(around(512)),
     r"xl|pony|illustrious|noobai|^$": Family(SDXL),
     r"(sd|diffusion|\bv).?v?1[._-]?[45]": Family(around(512)),
@@ -77,6 +80,9 @@ class SelfHosted(Generator):
         return self.family.prompt_length
 
 
-def strength(order: Order) -> float:
-    """How much of the picture gives way to noise: enough in a mask to change a colour, else half."""
-    return 0.9 if order.mask else 0.5
+def strength(role: Role, order: Order) -> float:
+    """How much of the picture gives way to noise: in a mask, enough to change a colour; else half."""
+    share = role.extra.get("strength", 0.9 if order.mask else 0.5)
+    if not (isinstance(share, int | float) and 0 < share <= 1):
+        raise Rejected(f"{role.variable('EXTRA')}: strength must be a number above 0, and at most 1")
+    return share

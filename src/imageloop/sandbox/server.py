@@ -1,6 +1,5 @@
-"""The sandbox on loopback: OpenAI's chat completions and AUTOMATIC1111's txt2img."""
+"""The sandbox on loopback: OpenAI's chat completions and AUTOMATIC1111's txt2img and img2img."""
 
-import base64
 import json
 import threading
 from collections.abc import Callable, Iterator
@@ -8,19 +7,14 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from imageloop.sandbox import canvas
 from imageloop.sandbox.chat import chat
-
-
-def txt2img(request: Any) -> Any:
-    picture = canvas.paint(request["prompt"], request["seed"], (request["width"], request["height"]))
-    return {"images": [base64.b64encode(picture).decode()], "info": json.dumps({"seed": request["seed"]})}
-
+from imageloop.sandbox.images import img2img, txt2img
 
 ROUTES: dict[str, Callable[[Any], Any]] = {
     "POST /v1/chat/completions": chat,
     "GET /v1/models": lambda _: {"data": [{"id": "sandbox"}]},
     "POST /sdapi/v1/txt2img": txt2img,
+    "POST /sdapi/v1/img2img": img2img,
     "GET /sdapi/v1/options": lambda _: {"sd_model_checkpoint": "sandbox"},
 }
 

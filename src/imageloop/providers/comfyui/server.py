@@ -5,16 +5,18 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
-from imageloop.providers.comfyui.graph import Nodes
+from imageloop.providers.comfyui.nodes import Nodes
 from imageloop.providers.common import quoted, reading
-from imageloop.providers.errors import Flaky, Rejected
+from imageloop.providers.errors import Rejected
 from imageloop.providers.http import Http, tls
+from imageloop.providers.jobs import JobFailed
 from imageloop.providers.progress import progress
 from imageloop.roles import Role, may_use_proxy
 
@@ -22,14 +24,11 @@ CALL_SECONDS = 30
 RECENT_JOBS = 200
 
 
-class JobFailed(Flaky):
-    """The job is over and has no picture: only a new one can help."""
-
-
 @dataclass(frozen=True)
 class Queued:
     prompt_id: str
     running: bool
+    place: int  # Among those that wait; 1 is next.
 
 
 class Server:
@@ -47,11 +46,18 @@ class Server:
             raise Rejected(f"{self.role.variable('GRAPH')}: wrong nodes: {quoted(self.role, errors)}", 400)
         return prompt_id
 
+    async def upload(self, png: bytes) -> str:
+        """Its name for a loader. It goes among the server's temporary files, which a restart deletes."""
+        file = f"imageloop-{sha256(png).hexdigest()[:32]}.png", png, "image/png"
+        reply = await self._json("POST", "/upload/image", files={"image": file}, data={"type": "temp"})
+        with reading(self.role, "name for the picture"):
+            return f"{reply['name']} [{reply['type']}]"
+
     async def queued(self, job_id: str) -> list[Queued]:
         queue = await self._json("GET", "/queue")
         with reading(self.role, "queue"):
             return [
-                Queued(str(item[1]), running=part == "queue_running")
+                Queued(str(item[1]), part == "queue_running", sum(it[0] <= item[0] for it in queue[part]))
                 for part in ("queue_running", "queue_pending")
                 for item in queue[part]
                 if _is_ours(item, job_id)
