@@ -23,6 +23,10 @@ def text_of(call):
     return message["content"]
 
 
+def fields_of(call):
+    return call.json["response_format"]["json_schema"]["schema"]["properties"]
+
+
 async def test_the_model_sees_the_request_and_what_went_wrong_lately(serve):
     service, wire = serve(writes("a red cat, ink"))
     earlier = [Attempt(prompt=Prompt(prompt=f"try {n}"), wrong=f"fault {n}") for n in (1, 2, 3)]
@@ -37,16 +41,16 @@ async def test_the_model_sees_the_request_and_what_went_wrong_lately(serve):
         seed=5,
     )
     event = await refine(service, asked)
-    instructions, *lines = text_of(wire.calls[0]).splitlines()
-    assert len(instructions) <= 330
-    assert lines[:5] == [
+    _, *lines = text_of(wire.calls[0]).splitlines()
+    assert lines[:6] == [
         "Request: a red Changes: cat",
         "Must show: a; b",
         "Must not show: c",
         "Style: ink",
-        "Changes: x; y",
+        "Change 1: x",
+        "Change 2: y",
     ]
-    assert lines[6:] == [
+    assert lines[-5:] == [
         "Tried: try 2",
         "Wrong: fault 2",
         "Tried: try 3",
@@ -62,12 +66,57 @@ async def test_the_model_sees_the_request_and_what_went_wrong_lately(serve):
     )
 
 
-@pytest.mark.parametrize(("length", "allowed"), [(5, 140), (100, 210), (4000, 300)])
-async def test_a_longer_request_allows_a_longer_prompt(serve, length, allowed):
-    service, wire = serve(writes("a cat"))
-    await refine(service, step("x" * length))
-    properties = wire.calls[0].json["response_format"]["json_schema"]["schema"]["properties"]
-    assert (properties["prompt"]["maxLength"], properties["negative_prompt"]["maxLength"]) == (allowed, 40)
+async def test_a_short_request_may_become_a_prompt_of_all_that_clip_reads(serve):
+    full = "a red cat, " + ", ".join(["soft light on the hills"] * 12)
+    service, wire = serve(writes(full))
+    event = await refine(service, step("cat"))
+    assert (event.prompt, event.warnings, clip_tokens(full)) == (full, [], 75)
+    assert fields_of(wire.calls[0])["prompt"]["maxLength"] > len(full)
+
+
+async def test_sentences_are_not_cut_and_get_no_negative_prompt_of_the_models(serve):
+    long = "A red cat sits in soft light. " * 200 + "The end."
+    service, wire = serve(writes(long, "blur"))
+    asked = step(
+        avoid=["dogs"], negative_prompt="text", style="ink", prompt_style="sentences", prompt_length=32000
+    )
+    event = await refine(service, asked)
+    assert (event.prompt, event.negative_prompt, event.warnings) == (f"{long} Style: ink", "text, dogs", [])
+    assert fields_of(wire.calls[0]) == {"prompt": {"type": "string"}}
+    assert "Stable Diffusion" not in text_of(wire.calls[0])
+
+
+async def test_sentences_too_long_to_leave_room_for_avoid_are_asked_for_again(serve):
+    service, wire = serve(writes("x" * 990), writes("A red cat."))
+    event = await refine(service, step(avoid=["dogs"], prompt_style="sentences", prompt_length=1000))
+    assert event.prompt == "A red cat."
+    assert "under 981 characters" in text_of(wire.calls[1])
+
+
+async def test_house_rules_reach_the_model(serve):
+    service, wire = serve(writes("a cat"), instructions="Always\nin daylight.")
+    await refine(service, step())
+    assert "House rules: Always in daylight." in text_of(wire.calls[0]).splitlines()
+
+
+async def test_what_a_change_asks_for_leaves_the_negative_prompt_whoever_put_it_there(serve):
+    service, _ = serve(writes("a red cat, a dog, snow", "Dog, blur, snow"))
+    asked = step(avoid=["dog", "boats"], negative_prompt="snow, text", changes=["add a dog, and snow"])
+    assert (await refine(service, asked)).negative_prompt == "text, boats, blur"
+
+
+async def test_the_model_says_what_else_a_change_replaces(serve):
+    reply = {"prompt": "a photo of a woman", "negative_prompt": "", "replaced": ["People", "ink"]}
+    service, _ = serve(completion(reply))
+    asked = step(avoid=["people", "boats"], style="ink, warm", changes=["add a woman, as a photo"])
+    event = await refine(service, asked)
+    assert (event.prompt, event.negative_prompt) == ("a photo of a woman, warm", "boats")
+
+
+async def test_nothing_is_replaced_without_a_change(serve):
+    service, _ = serve(completion({"prompt": "a cat", "replaced": ["people", "ink"]}))
+    event = await refine(service, step(avoid=["people"], style="ink"))
+    assert (event.prompt, event.negative_prompt) == ("a cat, ink", "people")
 
 
 async def test_the_users_style_and_negatives_survive_a_model_that_forgets_them(serve):

@@ -17,7 +17,8 @@ from imageloop.providers.base import Chat
 from imageloop.providers.service import Service
 
 MAX_WRITTEN = 16
-# Of too many checks, the higher ranks go. Generators most often miss what ranks first.
+MAX_QUOTE = 200  # A run's history holds the checks once for each picture.
+# Of too many checks, the lowest numbers stay: generators miss those most often. Other kinds rank last.
 RANKS = {"lettering": 0, "count": 0, "position": 0, "object": 1, "absent": 1, "style": 1, "defect": 1}
 
 
@@ -28,9 +29,10 @@ async def write_checks(service: Service[Chat] | None, brief: Brief) -> Listed:
     house_rules = service.role.instructions
     answer = await ask(service, checks_request(brief, house_rules), read_checks)
     listed = checklist(brief, answer.value or Written([]), house_rules)
+    problem = answer.problem or ("" if answer.value and answer.value.checks else "its list was empty")
     return listed.model_copy(
         update={
-            "warnings": [no_checks_warning(answer.problem)] if answer.problem else listed.warnings,
+            "warnings": [no_checks_warning(problem)] * bool(problem) + listed.warnings,
             "input_tokens": answer.input_tokens,
             "output_tokens": answer.output_tokens,
         }
@@ -49,7 +51,12 @@ def checklist(brief: Brief, written: Written, house_rules: str = "") -> Listed:
 
     about_the_request = any(is_in(check.quote, brief.prompt) for check in kept if check.kind != "defect")
     whole = [] if about_the_request else [plain_checks.request(brief)]
-    checks = _distinct([*whole, *kept, *_left_out(now, kept, written)])
+    # Words that lost a check to the cap are no longer covered by their other ones.
+    covering = [check for check in kept if all(check.quote != lost.quote for lost in surplus)]
+    checks = [
+        check.model_copy(update={"quote": one_line(check.quote, MAX_QUOTE)})
+        for check in _distinct([*whole, *kept, *_left_out(now, covering, written)])
+    ]
     ungrounded = [check.question for check in written.checks if check not in grounded]
     replaced = [each for each in _items(brief) if each not in _items(now)]
     warnings = [
@@ -78,7 +85,7 @@ def _left_out(brief: Brief, kept: list[Question], written: Written) -> list[Ques
 
     looks = [check.quote for check in kept if check.kind == "style" or not is_in(check.quote, brief.prompt)]
     parts = [part for part in brief.style.split(",") if bare(part)]
-    look = ",".join(part for part in parts if not is_in(part, " ".join(written.steering or [])))
+    look = ",".join(part for part in parts if not is_in(part, " ".join(written.steering)))
     if look and not any(is_in(quote, brief.style) for quote in looks):
         checks.append(plain_checks.style(look, unsettled))
 
@@ -96,10 +103,8 @@ def _items(brief: Brief) -> list[str]:
 
 
 def _distinct(checks: list[Question]) -> list[Question]:
-    first: dict[str, Question] = {}
-    for check in checks:
-        first.setdefault(check.question.casefold(), check)
-    return list(first.values())
+    """Of two that ask the same, the later stands: a user's own check comes after the refiner's."""
+    return list({check.question.casefold(): check for check in checks}.values())
 
 
 def _naming(why: str, texts: list[str]) -> list[str]:

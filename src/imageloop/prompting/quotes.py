@@ -1,8 +1,10 @@
 """Whether a model's quote is in the user's words, in any language."""
 
 import unicodedata
+from functools import lru_cache
 
 
+@lru_cache(maxsize=256)
 def bare(text: str) -> str:
     """Without case, spacing and punctuation, and with one form for each letter."""
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())

@@ -1,5 +1,6 @@
 """A refiner's typed checks."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
 from imageloop.domain.checks import Question, Relation, WrittenKind
@@ -15,7 +16,7 @@ MAX_NAME = 80
 class Written(NamedTuple):
     checks: list[Question]
     replaced: list[str] | None = None  # The user's lines that a change overrules; None if it didn't say
-    steering: list[str] | None = None  # Words of the style that no picture could be checked for
+    steering: Sequence[str] = ()  # Words of the style that no picture could be checked for
 
 
 def read_checks(reply: Reply) -> Written:
@@ -25,7 +26,7 @@ def read_checks(reply: Reply) -> Written:
         raise Unreadable('"checks" must be a list of objects, each with a kind, a quote and a question')
     if len(offered) > 4 * MAX_OFFERED:
         raise Unreadable("it held far too many checks")
-    return Written(list(map(_check, offered)), strings(found, "replaced"), strings(found, "steering"))
+    return Written(list(map(_check, offered)), strings(found, "replaced"), strings(found, "steering") or ())
 
 
 def _has_a_question(offered: Any) -> bool:
