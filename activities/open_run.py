@@ -10,7 +10,7 @@ from imageloop.activities.failures import retried_while_the_store_is_down
 from imageloop.activities.resources import Resources
 from imageloop.activities.storing import run_key
 from imageloop.callbacks import check_callback
-from imageloop.domain.events import FORMAT, Event, Started
+from imageloop.domain.events import FORMAT, Event, Reviewed, Started
 from imageloop.domain.messages import Plan
 from imageloop.domain.names import ACTIVITY_PREFIX
 from imageloop.domain.request import SEEDS, Request, Rerun
@@ -45,10 +45,25 @@ def _plan(resources: Resources, request: Request) -> Plan:
     seed = secrets.randbelow(SEEDS // 2) if request.seed is None else request.seed
     # A seeded run must come out the same again, whatever other runs have met with.
     recent = setups.recent(archive.store, resources.setup) if request.seed is None else Recent()
-    plan = resources.plan.model_copy(update={"events": [*kept, started], "seed": seed, "recent": recent})
+    plan = resources.plan.model_copy(
+        update={"events": [*kept, started, *_change(request.rerun, kept)], "seed": seed, "recent": recent}
+    )
     if kept or request.pictures:  # So that `prune` sees which pictures this run uses.
         archive.store.put(f"{run_key()}/plan.json", plan.model_dump_json().encode())
     return plan
+
+
+def _change(rerun: Rerun | None, kept: list[Event]) -> list[Event]:
+    if not (rerun and (change := rerun.change)):
+        return []
+    places = {(event.round, event.slot) for event in kept if event.type == "drawn"}
+    if (
+        change.action != "change"
+        or not places
+        or (change.round and (change.round, change.slot) not in places)
+    ):
+        raise BadInput("rerun: change must ask for changes to a picture of the kept rounds")
+    return [Reviewed(round=rerun.from_round - 1, review=change)]
 
 
 def _kept(resources: Resources, rerun: Rerun) -> list[Event]:

@@ -58,7 +58,7 @@ def draw(run: Run, plan: Plan, number: int, slot: int, redraw: int) -> Draw:
         height=height,
         size=request.size if run.started.format > 1 else None,
         asked_for=[name for name in settable if getattr(request, name) not in (None, "")],
-        avoid=run.brief.still_avoided,
+        avoid=run.avoid,
         edit=edit,
         by=by if by in run.setup.models else "generator",
         replaceable=has_fallback and by != "fallback",

@@ -7,6 +7,7 @@ from imageloop.errors import BadInput, BadSettings, Conflict, ImageLoopError, No
 
 if TYPE_CHECKING:
     from imageloop.client import Client
+    from imageloop.domain.listing import Page, Summary
     from imageloop.domain.request import Request, Review
     from imageloop.domain.result import Status
     from imageloop.plugin import ImageLoopPlugin
@@ -18,6 +19,8 @@ _LATE = {
     "Client": "client",
     "ImageLoopPlugin": "plugin",
     "Order": "providers.base",
+    "Page": "domain.listing",
+    "Summary": "domain.listing",
     "Request": "domain.request",
     "Review": "domain.request",
     "Status": "domain.result",
@@ -34,10 +37,12 @@ __all__ = [
     "ImageLoopPlugin",
     "NotFound",
     "Order",
+    "Page",
     "Request",
     "Review",
     "RunFailed",
     "Status",
+    "Summary",
     "Unavailable",
     "draw",
     "run_child",

@@ -104,6 +104,20 @@ async def test_a_reviewers_change_edits_the_box_of_the_picture_they_chose_and_is
     assert any("make the mug blue" in check.question for check in result.best.checks)
 
 
+async def test_an_ended_runs_picture_can_be_changed_by_a_rerun(client):
+    first = await client.run("a mug", candidates=1)
+    change = {"action": "change", "changes": "make it blue"}
+    result = await client.run(
+        "a mug", candidates=1, rerun={"id": first.id, "from_round": 2, "change": change}
+    )
+
+    assert (result.accepted, result.best.round, result.best.parent) == (True, 2, first.best.image)
+    with pytest.raises(RunFailed, match="a picture of the kept rounds"):
+        await client.run(
+            "a mug", rerun={"id": first.id, "from_round": 2, "change": change | {"round": 1, "slot": 5}}
+        )
+
+
 async def test_where_the_edit_fails_the_change_is_drawn_anew(client, models):
     models.script(
         "generate", lambda call: Answer("no", 404) if "img2img" in call.path else models.usual(call)

@@ -7,22 +7,14 @@ import pytest
 
 from imageloop.domain.checks import Question
 from imageloop.domain.widths import difficulty
-from tests.support.models import answered, hung_up
-from tests.support.wire import completion
+from tests.support.models import answered, check, hung_up, listed
 
 REQUEST = "a cat left of a kite"
 
 
 def checks(*kinds):
-    blank = dict.fromkeys(("relation", "object", "count"))
-    return completion(
-        {
-            "checks": [
-                blank
-                | {"kind": kind, "quote": REQUEST, "question": f"Is {kind} {number} right?", "subject": "cat"}
-                for number, kind in enumerate(kinds)
-            ]
-        }
+    return listed(
+        *(check(kind, REQUEST, f"Is {kind} {number} right?", "cat") for number, kind in enumerate(kinds))
     )
 
 

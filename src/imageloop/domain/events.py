@@ -54,6 +54,7 @@ class Prompted(Happening):
     prompt: str
     negative_prompt: str = ""
     reason: str = ""
+    avoid: list[str] | None = None  # What is still to be avoided, as the refiner read the changes
 
 
 class Drawn(Happening):

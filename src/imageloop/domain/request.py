@@ -60,12 +60,48 @@ Threshold = Annotated[float, Field(ge=0, le=1)]
 Thresholds = Annotated[list[Threshold], Field(min_length=1, max_length=MAX_ROUNDS)]
 
 
+class Region(Input):
+    """A box, in shares of the picture's width and height, from its top left corner."""
+
+    left: float = Field(ge=0, le=1)
+    top: float = Field(ge=0, le=1)
+    right: float = Field(ge=0, le=1)
+    bottom: float = Field(ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _has_an_area(self) -> Self:
+        if self.left >= self.right or self.top >= self.bottom:
+            raise ValueError("left must be less than right, and top less than bottom")
+        return self
+
+
+class Review(Input):
+    """A person's answer. With no `round` and `slot`, it is about the best picture."""
+
+    action: Literal["approve", "change"]
+    round: int | None = Field(default=None, ge=1, le=MAX_ROUNDS)
+    slot: int | None = Field(default=None, ge=1, le=MAX_CANDIDATES)
+    changes: str = Field(default="", max_length=500)
+    box: Region | None = None  # The part to change
+
+    @model_validator(mode="after")
+    def _fits_its_action(self) -> Self:
+        if (self.round is None) != (self.slot is None):
+            raise ValueError("round and slot: give both to pick a candidate, or neither")
+        if (self.action == "change") != bool(self.changes.strip()):
+            raise ValueError("changes: required with action change, and only there")
+        if self.box and self.action != "change":
+            raise ValueError("box: only with action change")
+        return self
+
+
 class Named(Input):
     id: RunId
 
 
 class Rerun(Named):
     from_round: int = Field(ge=1, le=MAX_ROUNDS)
+    change: Review | None = None  # Asked of a kept picture, as a reviewer would have
 
 
 class Request(Input):
@@ -200,41 +236,6 @@ class Request(Input):
             has_image=bool(self.image),
             has_references=bool(self.references),
         )
-
-
-class Region(Input):
-    """A box, in shares of the picture's width and height, from its top left corner."""
-
-    left: float = Field(ge=0, le=1)
-    top: float = Field(ge=0, le=1)
-    right: float = Field(ge=0, le=1)
-    bottom: float = Field(ge=0, le=1)
-
-    @model_validator(mode="after")
-    def _has_an_area(self) -> Self:
-        if self.left >= self.right or self.top >= self.bottom:
-            raise ValueError("left must be less than right, and top less than bottom")
-        return self
-
-
-class Review(Input):
-    """A person's answer. With no `round` and `slot`, it is about the best picture."""
-
-    action: Literal["approve", "change"]
-    round: int | None = Field(default=None, ge=1, le=MAX_ROUNDS)
-    slot: int | None = Field(default=None, ge=1, le=MAX_CANDIDATES)
-    changes: str = Field(default="", max_length=500)
-    box: Region | None = None  # The part to change
-
-    @model_validator(mode="after")
-    def _fits_its_action(self) -> Self:
-        if (self.round is None) != (self.slot is None):
-            raise ValueError("round and slot: give both to pick a candidate, or neither")
-        if (self.action == "change") != bool(self.changes.strip()):
-            raise ValueError("changes: required with action change, and only there")
-        if self.box and self.action != "change":
-            raise ValueError("box: only with action change")
-        return self
 
 
 class Brief(Model):

@@ -65,6 +65,7 @@ class Run:
         """Another picture is wanted from here on, so earlier ones no longer count."""
         self.counts_from = self.wanted_from = from_round
         self.prompt, self.refined = own_words(self.request), False
+        self.avoid = self.request.avoid
         self.checks: list[Question] = []
         self.changes: list[str] = []
         self.checked_changes: list[str] = []  # Those that the checks were written for
@@ -101,6 +102,7 @@ class Run:
                 self.checks, self.checked_changes = event.typed, [*self.changes]
             case Prompted():
                 self.prompt = Prompt(prompt=event.prompt, negative_prompt=event.negative_prompt)
+                self.avoid = self.avoid if event.avoid is None else event.avoid
                 self.refined, self.refined_for = True, event.round
                 self.reasons[event.round] = event.reason
             case Drawn():
@@ -189,7 +191,8 @@ class Run:
         # Stands unless the refiner writes a better one.
         negative = self.prompt.negative_prompt
         if self.started.format > 1:
-            wanted_now = set(self.request.avoid) - set(self.brief.still_avoided)
+            self.avoid = self.brief.still_avoided
+            wanted_now = set(self.request.avoid) - set(self.avoid)
             negative = ", ".join(part for part in negative.split(", ") if part not in wanted_now)
         self.prompt = Prompt(prompt=f"{self.prompt.prompt}, {review.changes}", negative_prompt=negative)
 
