@@ -65,7 +65,9 @@ def _replaced(lines: Lines) -> dict[str, list[str]]:
         return {}
     now = [part for want in _wanted(lines) for part in want.parts()]
     said = [*_items(lines, "Must show"), *_items(lines, "Already asked"), *_changes(lines)[:-1]]
-    return {"replaced": [words for words in said if any(want not in now for want in wants(words))]}
+    outdated = [words for words in said if any(want not in now for want in wants(words))]
+    freed = [words for words in _items(lines, "Must not show") if any(want in now for want in wants(words))]
+    return {"replaced": outdated + freed}
 
 
 def _prompt(lines: Lines) -> Any:
@@ -77,9 +79,10 @@ def _prompt(lines: Lines) -> Any:
 
 def _checks(lines: Lines) -> Any:
     said = [*_changes(lines)[::-1], lines["Request"], *_items(lines, "Must show")]
-    checks = []
-    for want in _wanted(lines):
-        quote = next(words for words in said if any(it.noun in (want.noun, "shape") for it in wants(words)))
+    wanted, checks = _wanted(lines), []
+    for want in wanted:
+        about_it = (words for words in said if any(it.noun in (want.noun, "shape") for it in wants(words)))
+        quote = next(about_it, said[0])
         for part in want.parts()[bool(want.colour) :]:
             kind = (
                 "position"
@@ -90,18 +93,26 @@ def _checks(lines: Lines) -> Any:
                 if part.colour
                 else "object"
             )
-            checks.append(
-                {
-                    "kind": kind,
-                    "quote": quote,
-                    "question": f"Does it show {part}?",
-                    "subject": " ".join(filter(None, [part.colour, part.noun])),
-                    "relation": None,
-                    "object": None,
-                    "count": part.count,
-                }
-            )
+            checks.append(_check(kind, quote, f"Does it show {part}?", part))
+    for words in said:
+        for gone in unwanted(words):
+            if not any(map(gone.names, wanted)):
+                checks.append(_check("absent", words, f"Is it free of {gone}?", gone))
+    if not checks:  # It knows only shapes and colours.
+        checks.append(_check("object", said[0], f'Does this image show "{said[0]}"?', None))
     return {"checks": checks, **_replaced(lines)}
+
+
+def _check(kind: str, quote: str, question: str, want: Want | None) -> Any:
+    return {
+        "kind": kind,
+        "quote": quote,
+        "question": question,
+        "subject": want and " ".join(filter(None, [want.colour, want.noun])),
+        "relation": None,
+        "object": None,
+        "count": want and want.count,
+    }
 
 
 def _score(lines: Lines, shapes: list[Shape]) -> Any:
