@@ -44,7 +44,7 @@ def test_what_is_not_a_picture_is_refused(web):
         ("/v1/images/edits", "multipart/form-data", 385),
         ("/v1/images/edits", "application/json", 1),
         ("/v1/batches", "multipart/form-data", 545),
-        ("/runs", "multipart/form-data", 385),
+        ("/", "multipart/form-data", 385),
         ("/login", "multipart/form-data", 1),
     ],
 )

@@ -6,6 +6,7 @@ import click
 
 from imageloop.cli.common import async_command
 from imageloop.client import Client
+from imageloop.errors import NotFound
 from imageloop.storage.files import write_file
 from imageloop.storage.names import file_stem
 from imageloop.views.reports import run_report
@@ -18,7 +19,9 @@ from imageloop.views.reports import run_report
 async def report(run_id: str, out: Path | None) -> None:
     """Write one self-contained HTML page about a run."""
     async with Client() as client:
-        page = await run_report(client, run_id)
+        made = await run_report(client, run_id)
     out = out or Path(f"{file_stem(run_id)}.html")
-    write_file(out, page.encode())
+    write_file(out, made.page.encode())
     click.echo(out.absolute())
+    if made.missing:
+        raise NotFound(f"the report lacks what is missing from the store: {', '.join(made.missing)}")

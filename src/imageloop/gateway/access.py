@@ -11,7 +11,7 @@ from imageloop.roles import is_loopback
 
 COOKIE = "imageloop"
 LINK_SECONDS = 3600
-OPEN_PATHS = ("/healthz", "/login")
+OPEN_PATHS = ("/healthz", "/login", "/logout")
 
 
 def constant_time_equal(given: str, expected: str) -> bool:
@@ -47,12 +47,15 @@ class Access:
         expires, _, signature = request.query_params.get("pass", "").partition(".")
         return (
             (scheme.lower() == "bearer" and constant_time_equal(given.strip(), self.token))
-            or constant_time_equal(request.cookies.get(COOKIE, ""), self.session)
+            or self.is_signed_in(request)
             or (
                 constant_time_equal(signature, self._signed(f"{path} {expires}"))
                 and int(expires) > time.time()
             )
         )
+
+    def is_signed_in(self, request: Request) -> bool:
+        return bool(self.token) and constant_time_equal(request.cookies.get(COOKIE, ""), self.session)
 
     @property
     def session(self) -> str:

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from imageloop import errors
 from imageloop.domain.model import explain
 from imageloop.domain.text import one_line
-from imageloop.views.render import render
+from imageloop.views.render import page
 
 STATUS_OF: dict[type[Exception], int] = {
     errors.BadInput: 422,
@@ -22,6 +22,7 @@ STATUS_OF: dict[type[Exception], int] = {
     errors.RunFailed: 502,
     errors.Unavailable: 503,
 }
+TITLES = {404: "Not found", 413: "That is too large", 503: "Not available just now"}
 
 
 class Error(BaseModel):
@@ -33,8 +34,14 @@ class ErrorBody(BaseModel):
     error: Error
 
 
+def is_opened_in_a_browser(request: Request) -> bool:
+    """By a link or a form. Some HTTP libraries ask for `text/html` too, so that alone doesn't tell."""
+    return "application/xhtml+xml" in request.headers.get("accept", "")
+
+
 def is_page(request: Request) -> bool:
-    return not request.scope["path"].startswith(("/v1/", "/healthz", "/metrics", "/openapi.json"))
+    for_programs = request.scope["path"].startswith(("/v1/", "/healthz", "/metrics", "/openapi.json"))
+    return is_opened_in_a_browser(request) or not for_programs
 
 
 def error_response(
@@ -42,8 +49,8 @@ def error_response(
 ) -> Response:
     error = Error(message=one_line(message, 800), type=HTTPStatus(status).name.lower())
     if is_page(request):
-        page = render("error", title=HTTPStatus(status).phrase, message=error.message, site=True)
-        return HTMLResponse(page, status, headers)
+        title = TITLES.get(status, "That didn’t work")
+        return HTMLResponse(page("error", title=title, message=error.message), status, headers)
     # Without that header, OpenAI's clients would pay for a failed run twice more.
     return JSONResponse(
         ErrorBody(error=error).model_dump(), status, {"x-should-retry": "false", **(headers or {})}

@@ -11,7 +11,7 @@ BATCH_PICTURES_BYTES = 512 * MB
 # Each has one more MB, for the other fields and the multipart framing.
 FILES_BY_PATH = {
     r"/v1/pictures": pictures.MAX_BYTES,
-    r"/v1/images/edits|/runs|/runs/[^/]+/rerun": MOST_PICTURES * pictures.MAX_BYTES,
+    r"/v1/images/edits|/|/runs/[^/]+/rerun": MOST_PICTURES * pictures.MAX_BYTES,
     r"(/v1)?/batches(/[^/]+)?": tables.MAX_BYTES + BATCH_PICTURES_BYTES,
 }
 

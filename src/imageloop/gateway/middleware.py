@@ -1,5 +1,6 @@
 """What every request passes through first: the access checks, and the security headers of its reply."""
 
+import re
 from urllib.parse import quote
 
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
@@ -8,13 +9,14 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from imageloop.gateway.access import Access
-from imageloop.gateway.errors import error_response, is_page
+from imageloop.gateway.errors import error_response, is_opened_in_a_browser
 from imageloop.gateway.limits import MB, body_limit
+from imageloop.views.render import signed_in
 
 HEADERS = [
     (
         b"content-security-policy",
-        b"default-src 'none'; img-src 'self' data: blob:; style-src 'unsafe-inline'; script-src 'self'; "
+        b"default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; script-src 'self'; "
         b"connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     ),
     (b"x-content-type-options", b"nosniff"),
@@ -36,6 +38,7 @@ class AccessMiddleware:
             await send(message)
 
         request = Request(scope)
+        signed_in.set(self.access.is_signed_in(request))
         limit = body_limit(scope["path"], request.headers.get("content-type", ""))
         app = self._refusal(request, limit) or RequestBodyLimitMiddleware(self.app, limit)
         await app(scope, receive, with_headers)
@@ -46,15 +49,18 @@ class AccessMiddleware:
                 request, 403, f"{header}: not this service's own; behind a proxy, set IMAGELOOP_PUBLIC_URL"
             )
         if not self.access.is_authorized(request):
-            if (
-                is_page(request)
-                and request.method == "GET"
-                and "text/html" in request.headers.get("accept", "")
-            ):
-                return RedirectResponse(f"/login?next={quote(request.scope['path'], safe='')}", 303)
+            if is_opened_in_a_browser(request):
+                return RedirectResponse(f"/login?next={quote(_way_back(request), safe='')}", 303)
             message = "Authorization: send `Bearer` and the value of IMAGELOOP_API_TOKEN"
             return error_response(request, 401, message, {"WWW-Authenticate": "Bearer"})
         # Starlette's limit would answer this case in plain text, where clients expect our JSON.
         if int(request.headers.get("content-length", 0)) > limit:
             return error_response(request, 413, f"body: over the limit of {limit // MB} MB")
         return None
+
+
+def _way_back(request: Request) -> str:
+    """Where to go after signing in: the page that was asked for, or the one whose form was sent."""
+    if request.method == "GET":
+        return f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
+    return re.sub(r"^https?://[^/]*", "", request.headers.get("referer", "/")) + "#unsent"

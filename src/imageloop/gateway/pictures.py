@@ -1,7 +1,9 @@
 """/v1/pictures: a user's own pictures go in, and any stored picture comes out."""
 
 import asyncio
+from pathlib import PurePath
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from starlette.datastructures import UploadFile
@@ -50,18 +52,26 @@ async def upload_picture(request: Request, client: ClientDep, base_url: BaseUrl)
         return located(await store_upload(client, "file", files[0]), base_url)
 
 
-@router.get("/pictures/{folder}/{name}", response_class=Response, responses=PICTURE)
+@router.get("/pictures/{folder}/{file}", response_class=Response, responses=PICTURE)
 async def get_picture(
     folder: str,
-    name: str,
+    file: str,
     client: ClientDep,
     side: Annotated[int | None, Query(ge=16, le=1024, description="Shrink it to a JPEG of this size")] = None,
+    name: Annotated[str | None, Query(max_length=255, description="What a browser saves it as")] = None,
 ) -> Response:
     """A picture, by the `url` that a result gives it."""
-    data = await client.picture(f"pictures/{folder}/{name}")
-    media_type = next(kind for kind, extension in pictures.EXTENSIONS.items() if name.endswith(extension))
+    data = await client.picture(f"pictures/{folder}/{file}")
+    media_type = next(kind for kind, extension in pictures.EXTENSIONS.items() if file.endswith(extension))
     if side:
         data, media_type = await asyncio.to_thread(pictures.thumbnail, data, side), "image/jpeg"
+    headers = {"Cache-Control": "private, max-age=31536000, immutable"}
     return Response(
-        data, media_type=media_type, headers={"Cache-Control": "private, max-age=31536000, immutable"}
+        data, media_type=media_type, headers=headers | (saved_as(name, media_type) if name else {})
     )
+
+
+def saved_as(name: str, media_type: str) -> dict[str, str]:
+    """The extension is always the picture's own, whatever a link says."""
+    name = f"{PurePath(name).stem}.{pictures.EXTENSIONS[media_type]}"
+    return {"Content-Disposition": f"inline; filename*=UTF-8''{quote(name, safe='')}"}

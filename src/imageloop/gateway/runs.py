@@ -2,20 +2,22 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
 
 from imageloop.domain.links import located, run_path, with_urls
-from imageloop.domain.listing import Page
+from imageloop.domain.listing import FILTERS, Page
 from imageloop.domain.model import parse
 from imageloop.domain.request import Named, Request, Review, RunId
 from imageloop.domain.result import Status
 from imageloop.errors import Conflict, NotFound
 from imageloop.gateway import starting
 from imageloop.gateway.dependencies import BaseUrl, ClientDep, PathId
-from imageloop.gateway.pictures import PICTURE
+from imageloop.gateway.pictures import PICTURE, saved_as
+from imageloop.views.run_view import download_name
 
 MAX_WAIT_SECONDS = 600
 
@@ -55,9 +57,15 @@ async def list_runs(
     base_url: BaseUrl,
     limit: Annotated[int, Query(ge=1, le=200)] = 20,
     after: Annotated[str | None, Query(description="`next` from the page before")] = None,
+    q: Annotated[str | None, Query(description="Words of the prompt, id or metadata")] = None,
+    state: Annotated[str | None, Query(description=f"One of {', '.join(FILTERS)}")] = None,
+    batch: str | None = None,
+    since: Annotated[datetime | None, Query(description="In UTC, unless it has an offset")] = None,
+    until: datetime | None = None,
 ) -> Page:
-    """Open runs, then ended ones, newest first."""
-    page = await client.runs(limit, after)
+    """Find runs: open ones, then ended ones, newest first. `total` and `counts` cover all pages."""
+    since, until = (at and at.replace(tzinfo=at.tzinfo or UTC) for at in (since, until))
+    page = await client.runs(limit, after, q=q, state=state, batch=batch, since=since, until=until)
     runs = [run.model_copy(update={"image": run.image and located(run.image, base_url)}) for run in page.runs]
     return page.model_copy(update={"runs": runs})
 
@@ -77,7 +85,8 @@ async def get_image(run_id: PathId, client: ClientDep, best: bool = False) -> Re
     if not (status.accepted or best):
         raise Conflict(f"run {run_id} has no accepted picture; add ?best=true for its best one")
     image = status.best.image
-    return Response(await client.picture(image), media_type=image.media_type)
+    headers = saved_as(download_name(status, status.best), image.media_type)
+    return Response(await client.picture(image), media_type=image.media_type, headers=headers)
 
 
 @router.post("/runs/{id}/cancel", status_code=202)

@@ -1,13 +1,20 @@
+"""Filling in the templates."""
+
+from contextvars import ContextVar
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
+from imageloop import pictures
 from imageloop.domain import phrases
 from imageloop.domain.links import run_path
 from imageloop.domain.listing import Summary
 from imageloop.domain.result import Image, Status
+from imageloop.storage.runs import digest
+from imageloop.views import fields, rounds, run_view
 
 TEMPLATES = Path(__file__).parent / "templates"
+signed_in = ContextVar("signed_in", default=False)  # The gateway sets it for each request.
 
 
 def badge_class(run: Status | Summary) -> str:
@@ -19,7 +26,18 @@ def badge_class(run: Status | Summary) -> str:
 _pages = Environment(
     loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_pages.globals |= {"phrases": phrases, "badge_class": badge_class, "run_path": run_path}
+_pages.globals |= {
+    "phrases": phrases,
+    "badge_class": badge_class,
+    "run_path": run_path,
+    "place": run_view.place,
+    "download_name": run_view.download_name,
+    "digest": digest,
+    "share": rounds.share,
+    "beyond": fields.beyond,
+    "FIELDS": fields.FIELDS,
+    "PICTURE_BYTES": pictures.MAX_BYTES,
+}
 
 
 def render(name: str, **values: object) -> str:
@@ -32,4 +50,4 @@ def picture_url(image: Image | str, side: int | None = None) -> str:
 
 def page(name: str, **values: object) -> str:
     """As the gateway serves it: with navigation, forms and scripts, and pictures by their addresses."""
-    return render(name, site=True, src=picture_url, **values)
+    return render(name, site=True, signed_in=signed_in.get(), src=picture_url, **values)

@@ -12,7 +12,7 @@ from imageloop.errors import BadInput, NotFound
 from imageloop.views.render import render
 from imageloop.views.run_view import RunView
 
-BEST_SIDE, CANDIDATE_SIDE, SHEET_SIDE = 1024, 512, 256
+SHEET_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Tile:
     problem: str = ""
 
 
-async def embedded(client: Client, image: Image, side: int) -> str:
+async def embedded(client: Client, image: Image | str, side: int) -> str:
     """A data URL, or nothing for a picture that is gone."""
     try:
         jpeg = await asyncio.to_thread(pictures.thumbnail, await client.picture(image), side)
@@ -34,12 +34,23 @@ async def embedded(client: Client, image: Image, side: int) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
-async def run_report(client: Client, run_id: str) -> str:
+@dataclass(frozen=True)
+class Report:
+    page: str
+    missing: list[str]  # Pictures that the store has lost, such as "picture 1.2"
+
+
+async def run_report(client: Client, run_id: str) -> Report:
     view = RunView(await client.status(run_id), await client.events_so_far(run_id))
-    wanted = {(each.image, CANDIDATE_SIDE) for each in view.candidates}
-    wanted |= {(view.status.best.image, BEST_SIDE)} if view.status.best else set()
-    urls = dict(zip(wanted, await asyncio.gather(*(embedded(client, *each) for each in wanted)), strict=True))
-    return render("run", view=view, src=lambda image, side: urls[image, side])
+    urls: dict[tuple[str, int], str] = {}
+
+    def src(image: Image | str, side: int) -> str:
+        return urls.setdefault((image if isinstance(image, str) else image.uri, side), "")
+
+    render("run", view=view, src=src)  # Once to learn which pictures it shows, and at what sizes
+    urls |= zip(urls, await asyncio.gather(*(embedded(client, *each) for each in urls)), strict=True)
+    missing = dict.fromkeys(view.name_of(uri) for (uri, _), url in urls.items() if not url)
+    return Report(render("run", view=view, src=src), list(missing))
 
 
 def contact_sheet(title: str, tiles: list[Tile]) -> str:

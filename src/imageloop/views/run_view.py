@@ -1,40 +1,94 @@
-"""A run arranged for showing: what changed, what each round cost, and the checks against the candidates."""
+"""A run arranged for showing, on its page and in its report."""
 
-from dataclasses import dataclass
-from difflib import SequenceMatcher
-from itertools import pairwise
+import re
+from pathlib import PurePath
 
+from imageloop.domain import phrases
 from imageloop.domain.events import Event
-from imageloop.domain.request import Request
-from imageloop.domain.result import Candidate, Check, Round, Status
+from imageloop.domain.request import MAX_ROUNDS, Review
+from imageloop.domain.result import Candidate, Check, Image, Status
+from imageloop.domain.run import Run
+from imageloop.storage.names import file_stem
+from imageloop.views.fields import texts_of
+from imageloop.views.rounds import round_views
 
-DiffPart = tuple[str, str]  # "same", "del" or "ins", and the words
+MADE_UP_ID = re.compile(r"\d{8}-\d{6}-([0-9a-f]+)")
 
 
-@dataclass(frozen=True)
-class RoundView:
-    round: Round
-    prompt: list[DiffPart]
-    negative_prompt: list[DiffPart]
-    why: str
-    problems: list[str]
-    seconds: float
-    tokens: int
+def place(candidate: Candidate) -> str:
+    return f"{candidate.round}.{candidate.slot}"
 
-    @property
-    def score(self) -> float | None:
-        return max((each.score for each in self.round.candidates if each.score is not None), default=None)
+
+def download_name(status: Status, candidate: Candidate) -> str:
+    """The id, if the user chose it; else the prompt's first words. Only the best picture has no number."""
+    stem = status.id
+    if made_up := MADE_UP_ID.fullmatch(stem):
+        stem = "-".join([*re.findall(r"\w+", status.prompt.lower()[:50]), made_up[1][-6:]])
+    number = "" if status.best and place(status.best) == place(candidate) else f"-{place(candidate)}"
+    return file_stem(stem) + number + PurePath(candidate.image.uri).suffix
 
 
 class RunView:
-    def __init__(self, status: Status, events: list[Event]) -> None:
+    def __init__(self, status: Status, events: list[Event], pick: str = "") -> None:
+        """`pick`, such as "2.1", is the picture to show large. By default it is the best."""
         self.status, self.events = status, events
-        starts = [event.request for event in events if event.type == "started"]
-        self.request: Request | None = starts[-1] if starts else None
+        self.run = Run(status.id, events) if events and events[0].type == "started" else None
+        self.request = self.run.request if self.run else None
+        self.asked = texts_of(self.request) if self.request else {}
+        self.rounds = round_views(status, self.run) if self.run else []
         self.candidates = [candidate for round in status.rounds for candidate in round.candidates]
-        self.rounds = [
-            self._round_view(round, before) for before, round in pairwise([None, *status.rounds]) if round
-        ]
+        self.shown = next((each for each in self.candidates if place(each) == pick), status.best)
+
+    @property
+    def heading(self) -> str:
+        shown, status = self.shown, self.status
+        if not shown or not self.is_best(shown):
+            return "Another candidate"
+        if status.accepted:
+            return "The picture"
+        if shown.accepted:
+            return "It passed its checks" if shown.checks else "It passed"
+        if shown.score is None:
+            return "Not judged"
+        return "Best so far" if status.state == "running" else "The closest it came"
+
+    @property
+    def totals(self) -> str:
+        """A rerun's usage is its own, so the rounds that it keeps are counted apart."""
+        kept = [each for each in self.rounds if each.kept]
+        own = phrases.totals(self.status.model_copy(update={"rounds": self.status.rounds[len(kept) :]}))
+        if not kept:
+            return own
+        pictures = phrases.counted(sum(len(each.candidates) for each in kept), "picture")
+        return f"{own}; and {phrases.counted(len(kept), 'kept round')} with {pictures}"
+
+    @property
+    def awaits_review(self) -> bool:
+        status = self.status
+        waits = status.state == "running" and status.review == "waiting"
+        return waits and not (status.answer or status.cancelling)
+
+    @property
+    def times_asked(self) -> int:
+        return sum(event.type == "review" for event in self.events)
+
+    @property
+    def answers(self) -> dict[str, Review]:
+        """By which call for a review each one answered, as its form counts them."""
+        found, asked = {}, 0
+        for event in self.events:
+            asked += event.type == "review"
+            if event.type == "reviewed":
+                found[str(asked)] = event.review
+        return found | ({str(asked): self.status.answer} if self.status.answer else {})
+
+    @property
+    def can_change(self) -> bool:
+        return bool(self.run and self.run.played < MAX_ROUNDS and not self.run.out_of_budget)
+
+    @property
+    def can_edit(self) -> bool:
+        return bool(self.run and self.run.setup.editing.possible)
 
     def grid(self) -> dict[str, list[Check | None]]:
         """For each question, its answer from each candidate."""
@@ -43,38 +97,12 @@ class RunView:
         return {question: [checks.get(question) for checks in answers] for question in questions}
 
     def is_best(self, candidate: Candidate) -> bool:
-        best = self.status.best
-        return bool(best and (best.round, best.slot) == (candidate.round, candidate.slot))
+        return bool(self.status.best and place(self.status.best) == place(candidate))
 
-    def _round_view(self, round: Round, before: Round | None) -> RoundView:
-        now = round.candidates[0] if round.candidates else None
-        then = before.candidates[0] if before and before.candidates else now
-        events = [event for event in self.events if event.round == round.number]
-        why = f"Rewritten, as {round.reason}" if round.reason else ""
-        if not why and before and now and then and now.prompt == then.prompt:
-            why = "The same prompt, with new seeds"
-        return RoundView(
-            round=round,
-            prompt=word_diff(then.prompt, now.prompt) if now and then else [],
-            negative_prompt=word_diff(then.negative_prompt, now.negative_prompt) if now and then else [],
-            why=why,
-            problems=list(dict.fromkeys(event.message for event in events if event.type == "problem")),
-            seconds=sum(
-                max((event.at - last.at).total_seconds(), 0)
-                for last, event in pairwise(self.events)
-                if event.round == round.number and event.type not in ("started", "reviewed")
-            ),
-            tokens=sum(event.input_tokens + event.output_tokens for event in events),
-        )
+    def change_behind(self, candidate: Candidate) -> Review | None:
+        return next((each.change for each in self.rounds if each.number == candidate.round), None)
 
-
-def word_diff(old: str, new: str) -> list[DiffPart]:
-    if old == new:
-        return [("same", new)] if new else []
-    before, after = old.split(), new.split()
-    parts = []
-    for kind, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
-        if kind != "equal":
-            parts.append(("del", " ".join(before[start:end])))
-        parts.append(("same" if kind == "equal" else "ins", " ".join(after[new_start:new_end])))
-    return [part for part in parts if part[1]]
+    def name_of(self, image: Image | str) -> str:
+        uri = image if isinstance(image, str) else image.uri
+        made = (f"picture {place(each)}" for each in self.candidates if each.image.uri == uri)
+        return next(made, "your picture")

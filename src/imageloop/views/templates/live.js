@@ -1,25 +1,28 @@
-// Keeps an open run's page current. Temporal Cloud bills for looking, so the page is fetched again on each event,
-// and between events ever more seldom, for progress: never while a review waits or the tab is hidden.
+// Keeps #live current while it shows an open run. Temporal Cloud bills for looking, so the page is fetched again
+// on each event, and between events ever more seldom: never while a run's review waits or the tab is hidden.
 const EVENTS = ["started", "prompt", "checks", "drawn", "judged", "problem", "review", "reviewed", "ended"];
 const BURST_MS = 150, FIRST_PAUSE_MS = 2000, LONGEST_PAUSE_MS = 60000;
-const shownRun = () => document.getElementById("run");
-let stream, timer, pause = FIRST_PAUSE_MS, refreshing = Promise.resolve();
+const live = () => document.getElementById("live");
+let stream, timer, trouble, pause = FIRST_PAUSE_MS, refreshing = Promise.resolve();
 
 function watch() {
-  if (document.hidden || shownRun()?.dataset.open !== "true") {
+  const { open, idle, events } = live().dataset;
+  if (document.hidden || (open !== "true" && !trouble)) {
     clearTimeout(timer);
-    stream?.close();
-  } else if (!stream || stream.readyState === EventSource.CLOSED) {
-    // It starts at the run's first event, so the page catches up too.
-    stream = new EventSource(`/v1${location.pathname}/events`);
-    for (const type of EVENTS) stream.addEventListener(type, onEvent);
+    timer = null;
+    return stream?.close();
+  }
+  if (!timer && (trouble || idle !== "true")) refreshLater();
+  if (events && !trouble && (!stream || stream.readyState === EventSource.CLOSED)) {
+    stream = new EventSource(events); // It starts at the run's first event, so the page catches up too.
+    for (const type of EVENTS) stream.addEventListener(type, refreshSoon);
     // The browser reconnects by itself, unless it was answered with an error.
-    stream.onerror = ({ target }) => target.readyState === EventSource.CLOSED && refreshLater();
-    refreshLater();
+    stream.onerror = () => (stream.readyState === EventSource.CLOSED ? refreshLater() : trouble || refreshSoon());
+    stream.onopen = () => trouble && refreshSoon();
   }
 }
 
-function onEvent() {
+function refreshSoon() {
   pause = FIRST_PAUSE_MS;
   refreshIn(BURST_MS);
 }
@@ -38,31 +41,31 @@ function refreshIn(ms) {
 }
 
 async function refresh() {
-  // If the service is restarting, a later try will find it.
-  const updated = await update().then(() => true, () => false);
-  if (!timer && (!updated || shownRun().dataset.review !== "waiting")) refreshLater();
+  trouble = await update().catch(() => "unreachable");
+  for (const id of ["unreachable", "signed-out"]) document.getElementById(id).hidden = id !== trouble;
+  document.body.classList.toggle("stale", Boolean(trouble));
   watch();
 }
 
 // Between events only the status lines change, so typing is never disturbed.
 async function update() {
-  const reply = await fetch(location.pathname);
+  const reply = await fetch(location.pathname + location.search, { signal: AbortSignal.timeout(30000) });
+  if (reply.status === 401) return "signed-out";
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  const fresh = page.getElementById("run");
-  const now = document.getElementById("now");
-  if (fresh.dataset.version !== shownRun().dataset.version) {
-    shownRun().replaceWith(fresh);
-  } else if (page.getElementById("now").innerHTML !== now.innerHTML) {
+  const old = live(), fresh = page.getElementById("live"), now = document.getElementById("now");
+  if (fresh.dataset.version !== old.dataset.version) {
+    const focused = document.activeElement.id;
+    old.replaceWith(fresh);
+    document.dispatchEvent(new CustomEvent("refreshed", { detail: old }));
+    document.getElementById(focused)?.focus({ preventScroll: true });
+  } else if (now && page.getElementById("now").innerHTML !== now.innerHTML) {
     now.replaceChildren(...page.getElementById("now").childNodes);
   }
 }
 
-document.addEventListener("visibilitychange", watch);
-watch();
-
-document.getElementById("prompt")?.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
-    event.preventDefault();
-    event.target.form.requestSubmit();
-  }
+document.addEventListener("visibilitychange", () => (document.hidden ? watch() : refreshSoon()));
+// Back shows the page as it was left.
+addEventListener("pageshow", (event) => {
+  if (event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") refreshSoon();
 });
+watch();

@@ -1,0 +1,10 @@
+"""The pages. Each form works without scripts, and posts to the address that shows it."""
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from imageloop.gateway.pages import home, rerun, run, sign_in, site
+
+router = APIRouter(default_response_class=HTMLResponse)
+for part in (home, run, rerun, sign_in, site):
+    router.include_router(part.router)

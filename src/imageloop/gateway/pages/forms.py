@@ -1,0 +1,69 @@
+"""What a person typed into a form, and what is wrong with it, field by field and in plain words."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from imageloop.domain.model import InputT
+from imageloop.errors import ImageLoopError
+from imageloop.views.fields import FIELDS
+
+WHOLE_FORM = ""
+WORDS = {
+    "missing": "Fill this in.",
+    "int_parsing": "Use a whole number.",
+    "int_parsing_size": "Use a smaller number.",
+    "float_parsing": "Use a number, such as 2.5.",
+    "finite_number": "Use a number, such as 2.5.",
+    "greater_than": "Use more than {gt:,.0f}.",
+    "greater_than_equal": "Use {ge:,.0f} or more.",
+    "less_than": "Use less than {lt:,.0f}.",
+    "less_than_equal": "Use {le:,.0f} or less.",
+    "string_too_long": "{which} has {length:,} characters; the most is {max_length:,}.",
+    "too_long": "That is {actual_length}; the most is {max_length}.",
+}
+
+
+@dataclass
+class Form:
+    texts: dict[str, str] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def filled(self) -> list[str]:
+        """The fields that hold something other than a list's first choice."""
+        usual = {name: next(iter(each.choices), "") for name, each in FIELDS.items()}
+        return [name for name, text in self.texts.items() if text not in ("", usual.get(name))]
+
+    def type_in(self, name: str, text: str) -> None:
+        """Browsers send each line break as two characters."""
+        self.texts[name] = text.replace("\r\n", "\n")
+
+    def checked(self, model: type[InputT], values: Mapping[str, object]) -> InputT | None:
+        """None if anything in the form is wrong."""
+        try:
+            checked = model.model_validate(values, strict=False)
+        except ValidationError as error:
+            for problem in error.errors():
+                place = problem["loc"]
+                self.refuse(f"{place[0]}: {_in_words(problem)}" if place else _in_words(problem))
+            return None
+        return None if self.errors else checked
+
+    def refuse(self, why: ImageLoopError | str) -> None:
+        """A message that starts with the name of one of the form's fields goes beside that field."""
+        name, _, message = str(why).partition(": ")
+        if name not in self.texts:
+            name, message = WHOLE_FORM, str(why)
+        self.errors.setdefault(name, re.sub(r"\.?$", ".", message[:1].upper() + message[1:], count=1))
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    line = [f"Line {part + 1}" for part in problem["loc"] if isinstance(part, int)]
+    known = {"which": line[0] if line else "This", "length": len(str(problem["input"]))}
+    return WORDS.get(problem["type"], "This can't be used here.").format(**known, **problem.get("ctx", {}))

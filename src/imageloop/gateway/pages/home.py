@@ -1,0 +1,96 @@
+"""The home page: start a run, or find one."""
+
+from datetime import date, datetime, time, timedelta, timezone
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from pydantic import BaseModel, Field
+
+from imageloop.client import Client
+from imageloop.domain.links import run_path
+from imageloop.domain.listing import Page
+from imageloop.errors import BadInput
+from imageloop.gateway.dependencies import ClientDep
+from imageloop.gateway.pages.forms import Form
+from imageloop.gateway.pages.request_form import fresh_form, read_form, start_from, values_in
+from imageloop.views.render import page
+from imageloop.views.titles import titles
+
+RUNS_PER_PAGE = 24
+DAY_MINUTES = 24 * 60
+
+router = APIRouter()
+
+
+class Search(BaseModel):
+    q: str = ""
+    state: str = ""
+    batch: str = ""
+    since: str = ""
+    until: str = ""
+    offset: int = Field(default=0, gt=-DAY_MINUTES, lt=DAY_MINUTES)  # The browser's minutes ahead of UTC
+    after: str = ""
+
+    def link(self, **changes: str) -> str:
+        asked = self.model_dump() | {"after": ""} | changes
+        return "/?" + urlencode({name: value for name, value in asked.items() if value})
+
+    async def found(self, client: Client) -> Page:
+        since, until = self._moment("since", time.min), self._moment("until", time.max)
+        return await client.runs(
+            RUNS_PER_PAGE, self.after, q=self.q, state=self.state, batch=self.batch, since=since, until=until
+        )
+
+    def _moment(self, name: str, at: time) -> datetime | None:
+        if not (day := getattr(self, name)):
+            return None
+        try:
+            return datetime.combine(date.fromisoformat(day), at, timezone(timedelta(minutes=self.offset)))
+        except ValueError:
+            raise BadInput(f"{name}: Use a date such as 2027-01-31") from None
+
+
+@router.get("/")
+async def home(http: Request, client: ClientDep, search: Annotated[Search, Query()]) -> str:
+    return await _page(client, search, None if http.query_params else fresh_form())
+
+
+@router.post("/")
+async def start(http: Request, client: ClientDep) -> Response:
+    form = await read_form(http, client)
+    if run_id := await start_from(client, form, values_in(form.texts)):
+        return RedirectResponse(run_path(run_id), 303)
+    return HTMLResponse(await _page(client, Search(), form), 422)
+
+
+@router.get("/next-waiting")
+async def next_waiting(client: ClientDep, after: str = "") -> Response:
+    """The run below this one in the list of those that wait for a review, going round at its end."""
+    waiting = await client.runs(RUNS_PER_PAGE, state="waiting")
+    ids = [run.id for run in waiting.runs]
+    while waiting.next and after in ids[-1:]:
+        waiting = await client.runs(RUNS_PER_PAGE, waiting.next, state="waiting")
+        ids += [run.id for run in waiting.runs]
+    if after in ids:
+        ids = ids[ids.index(after) + 1 :] + ids[: ids.index(after)]
+    return RedirectResponse(run_path(ids[0]) if ids else Search(state="waiting").link(), 303)
+
+
+async def _page(client: Client, search: Search, form: Form | None) -> str:
+    sought = Form({name: str(value) for name, value in search})
+    try:
+        listing = await search.found(client)
+    except BadInput as error:
+        listing = Page(runs=[])
+        sought.refuse(error)
+    return page(
+        "home",
+        form=form,
+        setup=form and await client.setup(),
+        search=search,
+        errors=sought.errors,
+        listing=listing,
+        titles=titles([run.prompt for run in listing.runs]),
+    )

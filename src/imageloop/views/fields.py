@@ -1,0 +1,87 @@
+"""A request's fields as the pages name them: in the form, and where a run shows what was asked."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from imageloop.domain.request import Request
+from imageloop.domain.setup import Setup
+
+Kind = Literal["words", "text", "lines", "number", "numbers", "choice", "flag", "picture", "pictures"]
+
+
+@dataclass(frozen=True)
+class Field:
+    label: str
+    kind: Kind
+    example: str = ""
+    choices: dict[str, str] = field(default_factory=dict)
+
+
+FIELDS = {
+    "prompt": Field("What should the picture show?", "words", "A red cat on a windowsill, watching the rain"),
+    "image": Field("Picture to change", "picture"),
+    "mask": Field("Mask: white is repainted", "picture"),
+    "references": Field("Must look like these (up to 4)", "pictures"),
+    "must": Field("Must show", "lines", "One a line"),
+    "avoid": Field("Must not show", "lines", "One a line"),
+    "checks": Field("Your own checks", "lines", "One question a line; yes passes"),
+    "style": Field("Style", "text", "flat vector"),
+    "size": Field("Size or ratio", "text", "1200x630, 16:9"),
+    "max_rounds": Field("Most rounds", "number", "3"),
+    "candidates": Field("Pictures a round", "number", "as needed"),
+    "max_cost": Field("Most it may cost", "number", "no limit"),
+    "seed": Field("Seed", "number", "random"),
+    "strategy": Field(
+        "Judge by", "choice", choices={"checklist": "Checklist", "classic": "Classic: one score"}
+    ),
+    "threshold": Field("Pass mark, 0 to 1", "numbers", "the critic’s own"),
+    "refine": Field(
+        "Rewrite my words",
+        "choice",
+        choices={"always": "Always", "on_miss": "After a miss", "never": "Never"},
+    ),
+    "mend": Field("Mend near misses", "choice", choices={"true": "Yes", "false": "No"}),
+    "negative_prompt": Field("Negative prompt", "text"),
+    "max_images": Field("Most pictures", "number", "no limit"),
+    "max_tokens": Field("Most tokens", "number", "no limit"),
+    "max_seconds": Field("Most seconds", "number", "no limit"),
+    "patience": Field("Most rounds with no gain", "number", "no limit"),
+    "review": Field("Wait for my approval", "flag"),
+    "review_timeout": Field("Seconds to wait for it", "number", "a week"),
+}
+
+
+def beyond(setup: Setup | None) -> list[str]:
+    """The fields that this set-up can't honour. If it isn't known, the workers will say."""
+    if not setup:
+        return []
+    edits, references = setup.editing.possible, setup.editing.references
+    able = {"image": edits, "mask": edits, "references": references, "max_cost": setup.priced}
+    return [name for name, can in able.items() if not can]
+
+
+def texts_of(request: Request) -> dict[str, str]:
+    """What a person would type for this request. Fields at their defaults are left out."""
+    given = request.model_dump(exclude_defaults=True)
+    return {name: _text(given[name], each.kind) for name, each in FIELDS.items() if name in given}
+
+
+def _text(value: object, kind: Kind) -> str:
+    match value:
+        case list():
+            return (", " if kind == "numbers" else "\n").join(_text(each, "text") for each in value)
+        case bool():
+            return str(value).lower()
+        case float():
+            return f"{value:.12g}"
+    return str(value) if kind == "words" else " ".join(str(value).split())
+
+
+def value_of(text: str, kind: Kind) -> object:
+    """None for a field left blank, which is its default."""
+    match kind:
+        case "lines" | "pictures":
+            return [line.strip() for line in text.splitlines() if line.strip()] or None
+        case "numbers" if len(numbers := text.replace(", ", " ").split()) > 1:
+            return numbers
+    return text.strip() or None
