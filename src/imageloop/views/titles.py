@@ -14,7 +14,8 @@ def titles(prompts: list[str]) -> list[str]:
 
 
 def _title(prompt: str, others: list[str]) -> str:
-    shared = max((commonprefix([prompt, other]) for other in others if other != prompt), key=len, default="")
+    starts = (commonprefix([prompt, other]) for other in others if other != prompt)  # noqa: RUF071 (not paths)
+    shared = max(starts, key=len, default="")
     if len(shared) <= ALWAYS_SEEN:
         return prompt
     # Where words have no spaces between them, as in Chinese, characters stand in.
