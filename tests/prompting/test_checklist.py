@@ -197,13 +197,14 @@ def test_with_no_model_the_critic_is_told_of_the_changes():
     assert all('"all green"' in question for question in result.questions)
 
 
-@pytest.mark.parametrize(
-    ("changes", "avoided"),
-    [(["add a dog"], False), (["bigger, and still no dog"], True), (["add a dog", "remove the dog"], True)],
-)
-def test_a_change_frees_what_was_avoided_only_by_asking_for_it(changes, avoided):
-    result = made("a cat", avoid=["dog"], changes=changes)
-    assert ('Is the image free of "dog"?' in result.questions) == avoided
+def test_with_no_model_a_change_that_names_what_was_avoided_is_checked_in_its_place():
+    result = made("a cat", avoid=["dog", "boats"], changes=["add a dog"])
+    assert [each.quote for each in result.checks[1:]] == ["boats", "add a dog"]
+
+
+def test_a_change_that_insists_on_what_was_avoided_does_not_free_it():
+    result = made("a cat", CAT, said={"replaced": []}, avoid=["dog"], changes=["bigger, and still no dog"])
+    assert 'Is the image free of "dog"?' in result.questions
 
 
 async def test_a_house_rule_can_ask_for_a_check(serve):

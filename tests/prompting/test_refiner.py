@@ -111,6 +111,7 @@ async def test_the_model_says_what_else_a_change_replaces(serve):
     asked = step(avoid=["people", "boats"], style="ink, warm", changes=["add a woman, as a photo"])
     event = await refine(service, asked)
     assert (event.prompt, event.negative_prompt) == ("a photo of a woman, warm", "boats")
+    assert event.avoid == ["boats"]
 
 
 async def test_nothing_is_replaced_without_a_change(serve):

@@ -38,6 +38,7 @@ def passes(questions, *pictures):
         ("make it two red circles on the right", "two red circles on the right, a square"),
         ("move it to the left", "a red circle on the left, a square"),
         ("remove the square and add a blue circle", "a red circle, a blue circle"),
+        ("turn the red circle pink", "a pink circle, a square"),
         ("more dramatic", "a red circle, a square"),
     ],
 )

@@ -68,6 +68,7 @@ async def refine(service: Service[Chat], step: Refine) -> Prompted | Problem:
     return Prompted(
         prompt=prompt,
         negative_prompt=negative,
+        avoid=[each for each in step.brief.avoid if each in now.avoid] if step.changes else None,
         reason=step.reason,
         warnings=warnings,
         input_tokens=answer.input_tokens,

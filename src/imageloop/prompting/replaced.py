@@ -10,7 +10,7 @@ ASK_FOR_REPLACED = (
 
 
 def standing(brief: Brief, replaced: list[str] | None) -> Brief:
-    """`replaced` is what a model says that the changes contradict. The prompt and the last change stay."""
+    """`replaced` is what the changes contradict, if a model has said. The prompt and the last change stay."""
     if not brief.changes:
         return brief
     gone = set(map(bare, replaced or []))
@@ -21,7 +21,7 @@ def standing(brief: Brief, replaced: list[str] | None) -> Brief:
     return brief.model_copy(
         update={
             "must": rest(brief.must),
-            "avoid": rest(brief.still_avoided),
+            "avoid": brief.still_avoided if replaced is None else rest(brief.avoid),
             "checks": rest(brief.checks),
             "style": ",".join(rest(brief.style.split(","))).strip() if rest([brief.style]) else "",
             "changes": [*rest(brief.changes[:-1]), brief.changes[-1]],

@@ -23,6 +23,8 @@ _THING = re.compile(
     r"(?: (?:is |are )?(?:on|to) the (?P<side>left|right)(?P<of> of)?)?"
 )
 _UNWANTED = re.compile(r"\b(?:no|without|remove|free of)\b((?:(?! but | add )[^,;.?])*)", re.I)
+_COLOUR = "|".join(COLOURS)
+_RECOLOUR = re.compile(rf"\b(?:make|turn|paint) the (?:(?:{_COLOUR}) )?([a-z]+) ({_COLOUR})\b")
 _SIDE = re.compile(r"\b(?:left|right)\b", re.I)
 
 
@@ -46,7 +48,8 @@ class Want:
         return self.noun if self.noun in FORMS else FORMS[zlib.crc32(self.noun.encode()) % len(FORMS)]
 
     def met_by(self, shapes: list[Shape]) -> bool:
-        alike = [each for each in shapes if each.form == self.form and self.colour in (None, each.colour)]
+        alike = [each for each in shapes if self.colour in (None, each.colour)]
+        alike = [each for each in alike if self.noun == "shape" or each.form == self.form]
         placed = all(self.side in (None, each.side) for each in alike)
         return bool(alike) and placed and self.count in (None, len(alike))
 
@@ -70,7 +73,7 @@ class Want:
 def wants(text: str) -> list[Want]:
     found: dict[tuple[str, str | None], Want] = {}
     facing = None
-    for match in _THING.finditer(_UNWANTED.sub("", text).lower()):
+    for match in _THING.finditer(_RECOLOUR.sub(r"\2 \1", _UNWANTED.sub("", text).lower())):
         word = match["count"]
         count = word and (NUMBERS.index(word) + 1 if word in NUMBERS else int(word))
         want = Want(
