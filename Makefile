@@ -21,7 +21,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 # GENEVAL names an outcomes.jsonl of recorded verdicts; docs/speed.md has its format.
-bench: .venv/has-bench
+bench: .venv/has-dev
 	$(BIN)/python -m bench $(if $(GENEVAL),--outcomes $(GENEVAL))
 
 $(BIN)/python:
@@ -29,7 +29,6 @@ $(BIN)/python:
 
 extras-product :=
 extras-dev := [dev]
-extras-bench := [dev,bench]
 extras-slow := [dev,local,slow]
 
 .venv/has-%: pyproject.toml | $(BIN)/python

@@ -3,27 +3,32 @@
 import sys
 from pathlib import Path
 
-import httpx
-
-from bench.rig import baseline, command, machine, medians, ratio
+from bench.rig import command, machine, medians, ratio, raw_client, start_peers
 from bench.simulated import Simulated, always_wrong
 
 
 async def measure(_options):
-    with Simulated(always_wrong("a cat"), instant=True) as models, machine(**models.unlimited) as host:
+    with Simulated(always_wrong("a cat"), pace=0) as models, machine(**models.unlimited) as host:
         service = host.serve()
-        async with (
-            baseline(models.url) as classic,
-            httpx.AsyncClient(base_url=service.url, timeout=60) as web,
-        ):
+        start_peers(host, models.url)
+        execute = await raw_client(host)
 
-            async def ours():
-                reply = await web.post("/v1/runs?wait=60", json={"prompt": "a cat", "strategy": "classic"})
-                assert len(reply.json()["rounds"]) == 3
+        async def ours(**fields):
+            assert len((await execute("ImageLoop", {"prompt": "a cat"} | fields))["rounds"]) == 3
 
-            seconds = await medians([ours, lambda: classic("a cat")], 40)
+        plain, classic, checklist = await medians(
+            [
+                lambda: execute("Classic", "a cat", 3),
+                lambda: ours(strategy="classic"),
+                lambda: ours(candidates=1),
+            ],
+            60,
+        )
         yield ratio(
-            "three classic rounds through serve", seconds[0] * 1000, seconds[1] * 1000, "ms", at_most=0.4
+            "three classic rounds, against plain Temporal", classic * 1000, plain * 1000, "ms", at_most=1.25
+        )
+        yield ratio(
+            "three checklist rounds, against the same", checklist * 1000, plain * 1000, "ms", at_most=1.25
         )
         service.terminate()
         service.wait()

@@ -6,15 +6,14 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from temporalio.client import Client
 
-from imageloop.embedded.binary import temporal_binary
-from tests.support.machine import ROOT, Machine, free_port
+from tests.support.machine import ROOT, Machine
 
 
 @dataclass(frozen=True)
@@ -44,23 +43,21 @@ def machine(**variables):
         yield fresh
 
 
-@asynccontextmanager
-async def baseline(models_url):
-    """Yields a function that runs the baseline for one prompt, on a stock dev server with a SQLite file."""
-    with machine() as host:
-        port = free_port()
-        options = f"--port={port}", f"--ui-port={free_port()}", "--db-filename=temporal.db"
-        server = host.launch(await temporal_binary(), "server", "start-dev", *options)
-        while f":{port}" not in server.out:
-            await asyncio.sleep(0.05)
-        arguments = f"127.0.0.1:{port}", models_url, host.folder
-        host.launch(sys.executable, "-m", "bench.baseline", *arguments, PYTHONPATH=str(ROOT)).says(
-            "worker ready"
-        )
-        client = await Client.connect(arguments[0])
-        yield lambda prompt: client.execute_workflow(
-            "Classic", prompt, id=str(uuid.uuid4()), task_queue="baseline"
-        )
+def start_peers(host, models_url):
+    """On the server that this host's `serve` uses, and so with the same flags."""
+    arguments = host.address, models_url, host.folder
+    host.launch(sys.executable, "-m", "bench.peers", *arguments, PYTHONPATH=str(ROOT)).says("worker ready")
+
+
+async def raw_client(host):
+    """A function that runs a workflow as any Temporal client would."""
+    client = await Client.connect(host.address)
+
+    def execute(workflow, *arguments):
+        queue = "imageloop" if workflow == "ImageLoop" else "peers"
+        return client.execute_workflow(workflow, args=arguments, id=str(uuid.uuid4()), task_queue=queue)
+
+    return execute
 
 
 async def timed(awaitable):

@@ -8,37 +8,70 @@ import re
 import threading
 import time
 from collections import Counter, defaultdict
+from functools import cache
 from itertools import count
 
 from PIL import Image, ImageFilter
 
+from tests.support.models import check, hung_up
 from tests.support.wire import Answer, Wire, completion
 
 PICTURE_SECONDS = 6
-UNCAPPED = {"prompt": 480, "negative_prompt": 120, "feedback": 360}
-CORNER = 128  # The grey of a picture's corner says which of its prompt's four verdicts it stands for.
+PICTURE_TOKENS = 752  # Whatever its size, so that a smaller copy earns nothing
+LENGTHS = {"prompt": 260, "negative_prompt": 60, "feedback": 160}  # Whatever the cap
+ALIVE = {"person", "bird", "cat", "dog", "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe"}
+DIGITS, BASE = 4, 8  # Grey squares along a picture's top spell out which prompt and verdict it stands for.
 
 
 def chat_seconds(input_tokens, output_tokens):
     return 0.4 + 0.0003 * input_tokens + 0.025 * output_tokens
 
 
-def photo(verdict):
+@cache
+def background():
+    noise = Image.frombytes("RGB", (256, 256), random.Random(0).randbytes(256 * 256 * 3))
+    return noise.filter(ImageFilter.GaussianBlur(1)).resize((1024, 1024))
+
+
+@cache
+def photo(number):
     """A 1024 px JPEG about as heavy as a real one."""
-    noise = Image.frombytes("RGB", (256, 256), random.Random(verdict).randbytes(256 * 256 * 3))
-    picture = noise.filter(ImageFilter.GaussianBlur(1)).resize((1024, 1024))
-    picture.paste((verdict * 80,) * 3, (0, 0, CORNER, CORNER))
-    buffer = io.BytesIO()
+    picture, buffer = background().copy(), io.BytesIO()
+    for place in range(DIGITS):
+        picture.paste((number // BASE**place % BASE * 32,) * 3, (place * 256, 0, place * 256 + 256, 128))
     picture.save(buffer, "JPEG", quality=90)
     return buffer.getvalue()
 
 
-def verdict_in(data):
-    """Which verdict a picture stands for, and its number of pixels."""
+def number_in(data):
     picture = Image.open(io.BytesIO(data))
-    pixels = picture.width * picture.height
     picture.draft("L", (32, 32))
-    return round(picture.getpixel((1, 1)) / 80), pixels
+    spots = [(picture.width * (2 * place + 1) // (2 * DIGITS), 2) for place in range(DIGITS)]
+    return sum(round(picture.getpixel(spot) / 32) * BASE**place for place, spot in enumerate(spots))
+
+
+def check_for(requirement):
+    """What a refiner would write for one of GenEval's requirements."""
+    kind, _, words = requirement.partition(": ")
+    first, _, rest = words.partition(" ")
+    if kind == "count":
+        return check("count", rest, f"Are there exactly {first} of the {rest}?", rest, count=int(first))
+    if kind == "color":
+        return check("attribute", words, f"Is the {rest} {first}?", rest)
+    if kind == "position":
+        subject, relation, other = re.split(" (left of|right of|above|below) ", words)
+        question = f"Is the {subject} {relation} the {other}?"
+        return check("position", f"{subject} {relation} a", question, subject, relation, other)
+    return check("object", words, f"Is there a {words}?", words)
+
+
+def read_outcomes(path):
+    """Each prompt's four verdicts, in a mixed order, and what to call a figure made from them."""
+    if not path:
+        return made_up_outcomes(), "simulated, made-up verdicts"
+    lines = list(map(json.loads, path.read_text().splitlines()))
+    random.Random(1).shuffle(lines)
+    return {line["prompt"]: line["pictures"] for line in lines}, "simulated"
 
 
 def made_up_outcomes(prompts=100):
@@ -62,6 +95,10 @@ def always_wrong(*prompts):
     }
 
 
+def always_right(outcomes):
+    return {prompt: [each | {"correct": True} for each in pictures] for prompt, pictures in outcomes.items()}
+
+
 def padded(text, length, filler):
     return (text + f" {filler}" * length)[:length]
 
@@ -69,15 +106,14 @@ def padded(text, length, filler):
 class Simulated(Wire):
     """`limits` maps "generate" or a model's name to its calls a minute; a call over that gets a 429."""
 
-    def __init__(self, outcomes, *, instant=False, limits=None):
+    def __init__(self, outcomes, *, pace=1, limits=None):
         super().__init__(self._respond)
-        self.outcomes, self.instant, self.limits = outcomes, instant, limits or {}
-        self.photos, self.serial, self.lock = (
-            [photo(verdict) for verdict in range(4)],
-            count(),
-            threading.Lock(),
-        )
-        self.drawn, self.requirement_of, self.admitted = Counter(), {}, defaultdict(list)
+        self.outcomes, self.prompts, self.pace, self.limits = outcomes, list(outcomes), pace, limits or {}
+        self.serial, self.lock = count(), threading.Lock()
+        self.start_afresh()
+
+    def start_afresh(self):
+        self.drawn, self.admitted = Counter(), defaultdict(list)
         self.tokens = self.refused = 0
 
     @property
@@ -92,8 +128,9 @@ class Simulated(Wire):
             f"IMAGELOOP_{role}__RATE_PER_MINUTE": "0" for role in ("REFINER", "GENERATOR", "CRITIC")
         }
 
-    def is_correct(self, prompt, data):
-        return self.outcomes[prompt][verdict_in(data)[0]]["correct"]
+    def verdict_on(self, data):
+        prompt, verdict = divmod(number_in(data), 4)
+        return self.outcomes[self.prompts[prompt]][verdict]
 
     def _respond(self, call):
         request, draws = call.json, call.path.endswith("/text2image")
@@ -110,57 +147,54 @@ class Simulated(Wire):
                 )
             self.admitted[name].append(call.at)
             answer, seconds = self._draw(request) if draws else self._chat(request)
-        time.sleep(0 if self.instant else max(call.at + seconds - time.monotonic(), 0))
-        return answer
+        return None if hung_up(call, max(call.at + seconds * self.pace - time.monotonic(), 0)) else answer
 
     def _draw(self, request):
         prompt = request["prompt"].partition(" ~")[0]
         self.drawn[prompt] += 1
+        number = self.prompts.index(prompt) * 4 + (self.drawn[prompt] - 1) % 4
         # Bytes after a JPEG's end give each picture a hash of its own.
-        return self.photos[(self.drawn[prompt] - 1) % 4] + b"%d" % next(self.serial), PICTURE_SECONDS
+        return photo(number) + b"%d" % next(self.serial), PICTURE_SECONDS
 
     def _chat(self, request):
         content = request["messages"][-1]["content"]
         parts = [{"text": content}] if isinstance(content, str) else content
         text = "\n".join(part["text"] for part in parts if "text" in part)
         urls = [part["image_url"]["url"] for part in parts if "image_url" in part]
-        verdict, pixels = verdict_in(base64.b64decode(urls[0].partition(",")[2])) if urls else (0, 0)
-        format_ = request["response_format"]["json_schema"]
-        reply = json.dumps(self._answer(format_["name"], format_["schema"]["properties"], text, verdict))
+        verdict = self.verdict_on(base64.b64decode(urls[0].partition(",")[2])) if urls else None
+        reply = json.dumps(self._answer(request["response_format"]["json_schema"], text, verdict))
         usage = {
-            "prompt_tokens": len(text) // 4 + round(pixels / 28**2),
+            "prompt_tokens": len(text) // 4 + PICTURE_TOKENS * len(urls),
             "completion_tokens": len(reply) // 4,
         }
         self.tokens += sum(usage.values())
         return completion(reply) | {"usage": usage}, chat_seconds(*usage.values())
 
-    def _answer(self, task, fields, text, verdict):
-        def full(field, start):  # A free-text field runs to its cap.
-            return padded(start, fields[field].get("maxLength", UNCAPPED[field]), "detail")
+    def _answer(self, form, text, verdict):
+        def full(field, start):
+            return {field: padded(start, LENGTHS[field], "detail")}
 
-        if task == "answers":
-            questions = dict(re.findall(r"^(q\d+): (.*)$", text, re.MULTILINE))
-            prompt = re.search(r'"(.*)"', questions["q1"])[1]
-            picture = self.outcomes[prompt][verdict]
-
-            def holds(question):
-                requirement = self.requirement_of.get((prompt, question))
-                return picture["correct"] or bool(requirement and picture["requirements"][requirement] > 0.5)
-
-            return {key: "yes" if holds(question) else "no" for key, question in questions.items()}
-
+        if form["name"] == "answers":
+            questions = re.findall(r"^(q\d+): (.*)$", text, re.MULTILINE)
+            return {key: "yes" if _holds(question, verdict) else "no" for key, question in questions}
+        if form["name"] == "score":
+            return full("feedback", "Look") | {"score": 0.9 if verdict["correct"] else 0.3}
         prompt = re.search(r"^Request: (.*)$", text, re.MULTILINE)[1]
-        if task == "prompt":
-            start = f"{prompt} ~ take {next(self.serial)},"
-            return {"prompt": full("prompt", start), "negative_prompt": full("negative_prompt", "blur")}
-        if task == "score":
-            return {
-                "feedback": full("feedback", "Look"),
-                "score": 0.9 if self.outcomes[prompt][verdict]["correct"] else 0.3,
-            }
-        cap, questions = fields["questions"]["items"]["maxLength"], []
-        for requirement in self.outcomes[prompt][0]["requirements"]:
-            start = f"Is there {requirement.partition(': ')[2]}"
-            questions.append(start + " a" * ((cap - 1 - len(start)) // 2) + "?")  # As long as it may be
-            self.requirement_of[prompt, questions[-1]] = requirement
-        return {"questions": questions}
+        if form["name"] == "prompt":
+            return full("prompt", f"{prompt} ~ take {next(self.serial)},") | full("negative_prompt", "blur")
+
+        checks = [check_for(requirement) for requirement in self.outcomes[prompt][0]["requirements"]]
+        checks = [each if each["quote"] in prompt else each | {"quote": prompt} for each in checks]
+        if alive := ALIVE & {each["subject"] for each in checks}:
+            checks.append(
+                check("defect", min(alive), f"Is the {min(alive)} free of extra limbs?", min(alive))
+            )
+        return {name: [] for name in form["schema"]["properties"]} | {"checks": checks}
+
+
+def _holds(question, verdict):
+    for requirement, share in verdict["requirements"].items():
+        if question == check_for(requirement)["question"]:
+            # Where each part was seen by most, but not all by the same ones, the picture fails them all.
+            return verdict["correct"] or (share > 0.5 and min(verdict["requirements"].values()) <= 0.5)
+    return verdict["correct"] or "extra limbs" in question

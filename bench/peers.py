@@ -1,4 +1,7 @@
-"""The classic loop, written plainly on Temporal: `python -m bench.baseline ADDRESS URL FOLDER`."""
+"""The classic loop and best-of-4, written plainly on Temporal: `python -m bench.peers ADDRESS URL FOLDER`.
+
+They get what imageloop has: its server, worker options, caps on replies, and copy for the critic.
+"""
 
 import asyncio
 import sys
@@ -8,6 +11,7 @@ from temporalio import activity, workflow
 
 with workflow.unsafe.imports_passed_through():
     import base64
+    import gc
     import json
     import uuid
     from pathlib import Path
@@ -17,6 +21,9 @@ with workflow.unsafe.imports_passed_through():
     from temporalio.client import Client
     from temporalio.worker import Worker
 
+    from imageloop.pictures import shrink, to_jpeg
+
+CRITIC_SIDE = 768
 REFINE = (
     "You write prompts for Stable Diffusion XL. Turn the request into a detailed prompt and a negative "
     "prompt. If there is feedback on an earlier prompt, fix what it names. "
@@ -28,21 +35,38 @@ CRITIQUE = (
 )
 
 
+TIMEOUT = {"start_to_close_timeout": timedelta(minutes=2)}
+
+
+async def attempt(request, prompt):
+    picture = await workflow.execute_activity("generate", prompt, **TIMEOUT)
+    verdict = await workflow.execute_activity("critique", args=[request, picture], **TIMEOUT)
+    return verdict | {"picture": picture}
+
+
 @workflow.defn
 class Classic:
     @workflow.run
-    async def run(self, request: str) -> dict:
-        timeout = {"start_to_close_timeout": timedelta(minutes=2)}
-        best, earlier = {"score": -1}, ""
-        for _ in range(3):
-            prompt = await workflow.execute_activity("refine", args=[request, earlier], **timeout)
-            picture = await workflow.execute_activity("generate", prompt, **timeout)
-            verdict = await workflow.execute_activity("critique", args=[request, picture], **timeout)
-            best = max(best, verdict | {"picture": picture}, key=lambda each: each["score"])
-            if verdict["score"] >= 0.8:
+    async def run(self, request: str, rounds: int) -> dict:
+        verdicts, earlier = [], ""
+        while len(verdicts) < rounds and not any(each["score"] >= 0.8 for each in verdicts):
+            prompt = await workflow.execute_activity("refine", args=[request, earlier], **TIMEOUT)
+            verdicts.append(await attempt(request, prompt))
+            earlier = f"\nEarlier prompt: {prompt['prompt']}\nFeedback: {verdicts[-1]['feedback']}"
+        return max(verdicts, key=lambda each: each["score"])
+
+
+@workflow.defn
+class BestOf:
+    @workflow.run
+    async def run(self, request: str, pictures: int) -> dict:
+        prompt = await workflow.execute_activity("refine", args=[request, ""], **TIMEOUT)
+        verdicts = []
+        for verdict in workflow.as_completed([attempt(request, prompt) for _ in range(pictures)]):
+            verdicts.append(await verdict)
+            if verdicts[-1]["score"] >= 0.8:  # As ours, it doesn't wait for the rest.
                 break
-            earlier = f"\nEarlier prompt: {prompt['prompt']}\nFeedback: {verdict['feedback']}"
-        return best
+        return max(verdicts, key=lambda each: each["score"])
 
 
 class Activities:
@@ -57,6 +81,7 @@ class Activities:
         schema = {"type": "object", "properties": {field: {"type": kind} for field, kind in fields.items()}}
         reply = await self.chat.chat.completions.create(
             model=name,
+            max_tokens=300,
             messages=[{"role": "user", "content": content}],
             response_format={"type": "json_schema", "json_schema": {"name": name, "schema": schema}},
         )
@@ -76,7 +101,8 @@ class Activities:
 
     @activity.defn
     async def critique(self, request: str, picture: str) -> dict:
-        url = "data:image/jpeg;base64," + base64.b64encode(Path(picture).read_bytes()).decode()
+        copy = await asyncio.to_thread(lambda: to_jpeg(shrink(Path(picture).read_bytes(), CRITIC_SIDE)))
+        url = "data:image/jpeg;base64," + base64.b64encode(copy).decode()
         content = [
             {"type": "text", "text": f"{CRITIQUE}\nRequest: {request}"},
             {"type": "image_url", "image_url": {"url": url}},
@@ -85,10 +111,16 @@ class Activities:
 
 
 async def main(address, url, folder):
+    gc.set_threshold(50_000)
     steps = Activities(url, folder)
     activities = [steps.refine, steps.generate, steps.critique]
     async with Worker(
-        await Client.connect(address), task_queue="baseline", workflows=[Classic], activities=activities
+        await Client.connect(address),
+        task_queue="peers",
+        workflows=[Classic, BestOf],
+        activities=activities,
+        max_concurrent_activities=200,
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),
     ):
         print("worker ready", file=sys.stderr)
         await asyncio.Event().wait()
