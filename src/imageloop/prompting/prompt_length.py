@@ -9,13 +9,13 @@ _CLAUSE_ENDS = re.compile(r"[,;.!?](?=\s)|[，；。]")
 
 
 def clip_tokens(text: str) -> int:
-    """An estimate that errs high on English prompts, by about a sixth. A string of rare names costs more."""
+    """An estimate that errs a little high on English prompts. A string of rare names costs more."""
     return sum(map(_cost, _PIECES.findall(text)))
 
 
 def _cost(piece: str) -> int:
     if piece.isascii():
-        return 1 + max(0, len(piece) - 2) // 5
+        return 1 + (len(piece) - 1) // 7
     return len(piece.encode(errors="replace"))  # At worst, each byte is a token.
 
 
