@@ -1,7 +1,7 @@
 """One role's settings: which service refines, draws or judges, and within what limits."""
 
 import json
-from base64 import b64encode
+import re
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -12,11 +12,26 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 
 from imageloop.domain.setup import DRAWING_ROLES, PromptStyle
 from imageloop.domain.setup import RoleName as RoleName
+from imageloop.redaction import redacted
 
 ROLES: tuple[RoleName, ...] = ("refiner", "generator", "critic")
 # Optional roles, each on the workers of the role that it helps
 HELPERS: dict[RoleName, RoleName] = {"fallback": "generator", "editor": "generator", "locator": "critic"}
-Kind = Literal["openai", "transformers", "ovh", "comfyui", "a1111", "diffusers", "function"]
+Kind = Literal[
+    "openai",
+    "transformers",
+    "ovh",
+    "fal",
+    "replicate",
+    "horde",
+    "comfyui",
+    "a1111",
+    "diffusers",
+    "function",
+    "none",
+]
+AMOUNT = r"[0-9]{0,9}\.?[0-9]{1,12}"
+SIZE = r"[1-9][0-9]{1,3}x[1-9][0-9]{1,3}"
 
 
 def origin(url: str) -> tuple[str, str | None, int]:
@@ -78,8 +93,9 @@ class RoleSettings(BaseModel):
     sampler: str | None = None
     graph: Path | None = None
     dialect: Literal["openai", "together", "localai"] | None = None
+    sizes: str | None = None  # The only ones that a hosted model draws, where its name doesn't tell
 
-    price: str | None = Field(default=None, pattern=r"^ *[0-9]*\.?[0-9]+ *(, *[0-9]*\.?[0-9]+ *)?$")
+    price: str | None = None
     extra: dict[str, Any] = {}  # Added to each call's JSON
     instructions: str = Field(default="", max_length=4000)  # House rules for the refiner or the critic
     prompt_style: PromptStyle | None = None
@@ -90,6 +106,31 @@ class RoleSettings(BaseModel):
     @classmethod
     def _checked_url(cls, url: str) -> str:
         return url and checked_url(url)
+
+    @field_validator("price", mode="before")
+    @classmethod
+    def _checked_price(cls, price: object) -> str | None:
+        text = f"{price:.12f}" if isinstance(price, float) else str(price).strip()
+        if price is not None and not re.fullmatch(rf"{AMOUNT}( *, *{AMOUNT})?", text):
+            raise ValueError(
+                "must be a number with no currency: 0.04 for a picture, or 0.1,0.5 for a million tokens in and out"
+            )
+        return None if price is None else text
+
+    @field_validator("sizes")
+    @classmethod
+    def _checked_sizes(cls, sizes: str | None) -> str | None:
+        if sizes and not re.fullmatch(rf" *{SIZE}( *, *{SIZE})* *", sizes):
+            raise ValueError("must be like 1024x1024,1536x1024")
+        return sizes
+
+    @field_validator("extra", mode="before")
+    @classmethod
+    def _checked_extra(cls, extra: object) -> object:
+        with suppress(TypeError, ValueError):
+            if isinstance(extra, dict) and json.dumps(extra, allow_nan=False):
+                return extra
+        raise ValueError("""must be a JSON object, such as '{"quality": "low"}'""")
 
 
 class Role(RoleSettings):
@@ -114,19 +155,13 @@ class Role(RoleSettings):
             f"the {self.name} at {urlsplit(self.url).netloc}" if self.url else f"the {self.name} {self.model}"
         )
 
+    def endpoint(self, path: str) -> str:
+        """The URL with `path` added before its query, such as Azure's `?api-version=`."""
+        base, mark, query = self.url.partition("?")
+        return f"{base.rstrip('/')}{path}{mark and ('&' if '?' in path else '?')}{query}"
+
     def redact(self, text: str) -> str:
-        """Services echo keys, in errors and even in replies."""
-        if len(self.key) < 6:  # A placeholder such as "x" is no secret, and would match ordinary words.
-            return text
-        forms = (
-            self.key,
-            json.dumps(self.key)[1:-1],
-            b64encode(self.key.encode()).decode(),
-            self.key.partition(":")[2],
-        )
-        for form in forms:
-            text = text.replace(form, "[key]") if len(form) >= 6 else text
-        return text
+        return redacted(text, self.key)
 
     @property
     def draws(self) -> bool:

@@ -15,44 +15,39 @@ from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.setup import DRAWING_ROLES
 from imageloop.domain.text import one_line
 from imageloop.errors import BadSettings
-from imageloop.roles import (
-    HELPERS,
-    ROLES,
-    Kind,
-    Role,
-    RoleName,
-    RoleSettings,
-    checked_key,
-    checked_url,
-    origin,
+from imageloop.kinds import (
+    FAL_URL,
+    IN_PROCESS,
+    OPENAI_URL,
+    OVH_CHAT_URL,
+    OVH_SD_URL,
+    REPLICATE_URL,
+    kinds_for,
 )
+from imageloop.roles import HELPERS, ROLES, Role, RoleName, RoleSettings, checked_key, checked_url, origin
 
-OVH_CHAT_URL = "https://oai.endpoints.kepler.ai.cloud.ovh.net/v1"
-OVH_SD_URL = "https://stable-diffusion-xl.endpoints.kepler.ai.cloud.ovh.net/api/text2image"
-
-CHAT_KINDS: dict[Kind, dict[str, Any]] = {
-    "openai": {},
-    "transformers": {"model": "Qwen/Qwen3-VL-4B-Instruct", "concurrency": 1, "timeout": 600},
+# The services' own variables. Each is sent to that host alone, and naming one chooses nothing.
+HOST_KEYS = {
+    origin(OPENAI_URL): "OPENAI_API_KEY",
+    origin(FAL_URL): "FAL_KEY",
+    origin(REPLICATE_URL): "REPLICATE_API_TOKEN",
 }
-LOCATOR_KINDS: dict[Kind, dict[str, Any]] = {
-    "transformers": {"model": "google/owlv2-base-patch16-ensemble", "concurrency": 1, "timeout": 600},
-}
-GENERATOR_KINDS: dict[Kind, dict[str, Any]] = {
-    "ovh": {},
-    "openai": {},
-    "comfyui": {"url": "http://127.0.0.1:8188", "concurrency": 1},
-    "a1111": {"url": "http://127.0.0.1:7860", "concurrency": 1},
-    "diffusers": {"model": "stabilityai/stable-diffusion-xl-base-1.0", "concurrency": 1, "timeout": 3600},
-}
+OPENAI_CHAT_MODEL, OPENAI_IMAGE_MODEL = "gpt-6-luna", "gpt-image-2.6-flare"
 OVH_CHOICES = {"profile", "ovh_token", "ovh_chat_url", "ovh_model", "ovh_sd_url"}
 ALWAYS_IN_IDENTITY = {
     *("url", "model", "device", "reasoning_effort", "threshold", "picture_side"),
     *("steps", "guidance", "sampler", "graph", "dialect"),
 }
-IN_PROCESS = ("transformers", "diffusers")
+# What an editor or a fallback on the generator's host takes over, if it has another model
+OF_THE_HOST = {
+    *("kind", "url", "api_key", "dialect", "device", "sandbox", "aliases"),
+    *("timeout", "attempts", "rate_per_minute", "concurrency"),
+}
 
 Url = Annotated[str, AfterValidator(checked_url)]
 Key = Annotated[SecretStr, AfterValidator(checked_key)]
+# One folder has one path, however it is spelt: locks and servers are known by it.
+Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.realpath(os.path.expanduser(path))))]
 
 
 class Settings(BaseSettings):
@@ -66,7 +61,7 @@ class Settings(BaseSettings):
         populate_by_name=True,
     )
 
-    profile: Literal["ovh", "local", "sandbox"] = "ovh"
+    profile: Literal["ovh", "openai", "horde", "local", "sandbox"] = "ovh"
     refiner: RoleSettings = RoleSettings()
     generator: RoleSettings = RoleSettings()
     critic: RoleSettings = RoleSettings()
@@ -79,9 +74,11 @@ class Settings(BaseSettings):
     ovh_model: str = Field(default="gpt-oss-120b", validation_alias="OVH_AI_ENDPOINTS_MODEL_NAME")
     ovh_sd_url: Url = Field(default=OVH_SD_URL, validation_alias="OVH_AI_ENDPOINTS_SD_URL")
 
-    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = user_data_path(
-        "imageloop", appauthor=False
-    )
+    openai_api_key: Key = Field(default=SecretStr(""), validation_alias="OPENAI_API_KEY")
+    fal_key: Key = Field(default=SecretStr(""), validation_alias="FAL_KEY")
+    replicate_api_token: Key = Field(default=SecretStr(""), validation_alias="REPLICATE_API_TOKEN")
+
+    home: Folder = user_data_path("imageloop", appauthor=False)
     store: str | None = Field(default=None, pattern=r"^s3://[^/]+")
     outage_seconds: float = Field(default=3600, ge=0)
     grace_seconds: float = Field(default=130, ge=0)
@@ -101,28 +98,15 @@ class Settings(BaseSettings):
     def role(self, name: RoleName) -> Role:
         """The role's own variables over its profile's, over its kind's defaults."""
         own = self._own(name)
-        profile = self._profile(name)
-        if name in HELPERS:  # Only ever what the user named: no profile's host, and no other role's key.
-            inherited: dict[str, Any] = {"kind": "transformers" if name == "locator" else "openai"}
-        elif not self._points_elsewhere(name):
-            self._refuse_silent_ovh(name)
-            inherited = profile
-        elif own.get("kind", profile["kind"]) == profile["kind"]:
-            # Another host gets neither the profile's key nor its limits.
-            inherited = {"kind": profile["kind"], "model": profile.get("model", "")}
-        else:
-            inherited = {}
-
-        kinds = (
-            GENERATOR_KINDS if name in DRAWING_ROLES else LOCATOR_KINDS if name == "locator" else CHAT_KINDS
-        )
-        values = inherited | own
+        values = self._inherited(name) | own
         if values["kind"] == "function":
             return Role(name=name, **values)
-        if values["kind"] not in kinds:
+        if values["kind"] not in (kinds := kinds_for(name)):
             raise BadSettings(f"IMAGELOOP_{name.upper()}__KIND: must be one of {', '.join(kinds)}")
+        values = kinds[values["kind"]] | values
         values["aliases"] = {k: v for k, v in values.get("aliases", {}).items() if k.lower() not in own}
-        role = Role(name=name, **kinds[values["kind"]] | values)
+        role = self._with_host_key(Role(name=name, **values))
+        _refuse_misplaced(role)
         if not (role.url or role.sandbox or role.kind in IN_PROCESS):
             raise BadSettings(f"{role.variable('URL')}: required for kind {role.kind}")
         return role
@@ -144,12 +128,14 @@ class Settings(BaseSettings):
     def with_helpers(self, names: Iterable[RoleName]) -> list[RoleName]:
         """These roles, then the optional ones that are set up and go with them."""
         names = list(names)
-        return names + [name for name, helped in HELPERS.items() if helped in names and self._own(name)]
+        return names + [name for name, helped in HELPERS.items() if helped in names and self._has(name)]
 
     @property
     def own_queue(self) -> str:
         """A queue named after the providers, so that commands with different ones never trade work."""
-        roles = [_identity(self.role(name)) for name in self.with_helpers(ROLES)]
+        # A helper that a profile only implies is left out, as that profile's open runs began without it.
+        names = [name for name in self.with_helpers(ROLES) if name in ROLES or self._own(name)]
+        roles = [_identity(self.role(name)) for name in names]
         return f"{TASK_QUEUE}-{_hash((self.store, roles))}"
 
     def fingerprint(self, roles: Iterable[Role]) -> str:
@@ -162,12 +148,70 @@ class Settings(BaseSettings):
     @property
     def secrets(self) -> list[str]:
         keys = [self.ovh_token, self.api_token, self.webhook_secret]
+        keys += [getattr(self, variable.lower()) for variable in HOST_KEYS.values()]
         keys += [getattr(self, name).api_key for name in (*ROLES, *HELPERS)]
         return [key.get_secret_value() for key in keys if key]
 
     def _own(self, name: RoleName) -> dict[str, Any]:
         own: RoleSettings = getattr(self, name)
         return own.model_dump(exclude_unset=True)
+
+    def _has(self, helper: RoleName) -> bool:
+        if own := self._own(helper):
+            return own.get("kind") != "none"
+        return helper == "locator" and self.profile == "local" and not self._points_elsewhere("critic")
+
+    def _inherited(self, name: RoleName) -> dict[str, Any]:
+        own = self._own(name)
+        if name == "locator":
+            return {"kind": "transformers", "device": self.critic.device}
+        if own.get("kind") == "ovh" and origin(own.get("url", self.ovh_sd_url)) == origin(self.ovh_sd_url):
+            return self._ovh(name)
+        if name in HELPERS:
+            return self._from_generator(name)
+        profile = self._profile(name)
+        if not self._points_elsewhere(name):
+            self._refuse_silent_ovh(name)
+            return profile
+        if own.get("kind", profile["kind"]) != profile["kind"]:
+            return {}
+        # Another host gets neither the profile's key nor its limits.
+        return {name: profile[name] for name in ("kind", "model") if name in profile}
+
+    def _from_generator(self, name: RoleName) -> dict[str, Any]:
+        """An editor or a fallback is on the generator's host, unless it names another, or a key of its own."""
+        own, prefix = self._own(name), f"IMAGELOOP_{name.upper()}__"
+        if name == "fallback" and not own.keys() & {"kind", "url", "model", "graph"}:
+            raise BadSettings(f"{prefix}KIND: required, or {prefix}MODEL, to say what takes over")
+        try:
+            generator = self.role("generator")
+        except BadSettings:
+            if not own.keys() & {"kind", "url"}:
+                raise
+            return {"kind": "openai"}
+        same_host = origin(own["url"]) == origin(generator.url) if "url" in own else "api_key" not in own
+        if not same_host or own.get("kind", generator.kind) != generator.kind:
+            return {"kind": "openai"}
+        if generator.kind in ("ovh", "function") and "url" not in own:
+            raise BadSettings(
+                f"{prefix}KIND: required, as a generator of kind {generator.kind} has no other model"
+            )
+        same_model = own.get("model", generator.model) == generator.model and "graph" not in own
+        values = (
+            generator.model_dump(exclude={"name"})
+            if same_model
+            else generator.model_dump(include=OF_THE_HOST)
+        )
+        return values | {"aliases": {setting: generator.variable(setting) for setting in ("URL", "API_KEY")}}
+
+    def _with_host_key(self, role: Role) -> Role:
+        if role.key or not (variable := HOST_KEYS.get(origin(role.url))):
+            return role
+        if not (key := getattr(self, variable.lower())):
+            raise BadSettings(
+                f"{variable}: required for {role.label}; or set IMAGELOOP_{role.name.upper()}__API_KEY"
+            )
+        return role.model_copy(update={"api_key": key, "aliases": role.aliases | {"API_KEY": variable}})
 
     def _profile(self, name: RoleName) -> dict[str, Any]:
         draws = name == "generator"
@@ -177,7 +221,19 @@ class Settings(BaseSettings):
             )
         if self.profile == "local":
             return {"kind": "diffusers" if draws else "transformers"}
+        if self.profile == "openai":
+            usual = (
+                {"model": OPENAI_IMAGE_MODEL}
+                if draws
+                else {"model": OPENAI_CHAT_MODEL, "reasoning_effort": "none"}
+            )
+            return {"kind": "openai", "url": OPENAI_URL} | ({} if "model" in self._own(name) else usual)
+        if self.profile == "horde" and draws:
+            return {"kind": "horde"}
+        return self._ovh(name)
 
+    def _ovh(self, name: RoleName) -> dict[str, Any]:
+        draws = name in DRAWING_ROLES
         aliases = {
             "API_KEY": "OVH_AI_ENDPOINTS_ACCESS_TOKEN",
             "URL": "OVH_AI_ENDPOINTS_SD_URL" if draws else "OVH_AI_ENDPOINTS_MODEL_URL",
@@ -211,6 +267,20 @@ class Settings(BaseSettings):
             raise BadSettings(f"{prefix}URL: required, to say which host {prefix}API_KEY is for")
 
 
+def _refuse_misplaced(role: Role) -> None:
+    """A setting that this role would ignore is a mistake, which a user should hear of."""
+    chats = role.name in ("refiner", "critic")
+    for setting, misplaced, reason in (
+        ("PRICE", role.draws and len(role.prices) > 1, "a picture has one price, written like 0.04"),
+        ("PRICE", role.name == "locator" and role.price, "the locator runs here, and has no price"),
+        ("INSTRUCTIONS", not chats and role.instructions, "only the refiner and the critic take them"),
+        ("PROMPT_STYLE", not role.draws and role.prompt_style, "set it on the generator"),
+        ("SIZES", not role.draws and role.sizes, "set it on the generator"),
+    ):
+        if misplaced:
+            raise BadSettings(f"{role.variable(setting)}: {reason}")
+
+
 def _identity(role: Role) -> str:
     """Open runs are on queues named after this, so for the same settings it must never change."""
     # After a crash, one may well raise a timeout or renew a key before resuming.
@@ -233,7 +303,7 @@ def load_settings(**overrides: Any) -> Settings:
         problem = error.errors(include_input=False)[0]
         name = "__".join(map(str, problem["loc"])).upper()
         message = "unknown setting" if problem["type"] == "extra_forbidden" else problem["msg"]
-        variable = name if name.startswith("OVH_") else f"IMAGELOOP_{name}"
+        variable = name if name.startswith("OVH_") or name in HOST_KEYS.values() else f"IMAGELOOP_{name}"
         raise BadSettings(one_line(f"{variable}: {message.removeprefix('Value error, ')}")) from None
     except UnicodeError:
         raise BadSettings(".env: must be saved as UTF-8") from None

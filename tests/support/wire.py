@@ -1,5 +1,6 @@
 """A stand-in HTTP service on loopback that records what it is sent."""
 
+import email
 import io
 import json
 import random
@@ -24,6 +25,17 @@ class Call:
     @property
     def json(self):
         return json.loads(self.body)
+
+    @property
+    def form(self):
+        """A multipart body's parts, as a list of values for each name: text, or a file's bytes."""
+        head = f"Content-Type: {self.headers['content-type']}\r\n\r\n".encode()
+        parts = {}
+        for part in email.message_from_bytes(head + self.body).get_payload():
+            value = part.get_payload(decode=True)
+            name = part.get_param("name", header="content-disposition")
+            parts.setdefault(name, []).append(value if part.get_filename() else value.decode())
+        return parts
 
 
 @dataclass
@@ -77,7 +89,7 @@ class Wire:
                 self.end_headers()
                 self.wfile.write(data)
 
-            do_GET = do_POST = handle_call
+            do_GET = do_POST = do_PUT = do_DELETE = handle_call
 
             def log_message(self, *_):
                 pass

@@ -18,11 +18,19 @@ from imageloop.errors import BadInput, BadSettings, ImageLoopError
 
 ACCEPTED, FAILED, WRONG_USAGE, NOT_ACCEPTED = 0, 1, 2, 3
 INTERRUPTED, TERMINATED = 130, 143
+INSTEAD = "Instead, run: "
 
 
 def say(message: str) -> None:
     """One line on standard error, where progress goes. Whatever it quotes stays text."""
     click.echo(one_line(message, 1000), err=True)
+
+
+def say_error(error: object) -> None:
+    """Messages are kept as one line. Commands to copy, where one ends with them, get a line of their own."""
+    cause, *commands = f"Error: {error}".split(f" {INSTEAD}", 1)
+    for line in (cause, *(INSTEAD + each for each in commands)):
+        say(line)
 
 
 def print_json(value: Any) -> None:
@@ -48,7 +56,7 @@ def async_command(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Ca
         try:
             sys.exit(asyncio.run(command(**arguments)))
         except ImageLoopError as error:
-            say(f"Error: {error}")
+            say_error(error)
             sys.exit(WRONG_USAGE if isinstance(error, BadInput | BadSettings) else FAILED)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
@@ -74,7 +82,7 @@ def _file_or_folder(_context: click.Context, _option: click.Parameter, out: str 
 
 profile_option = click.option(
     "--profile",
-    type=click.Choice(["ovh", "local", "sandbox"]),
+    type=click.Choice(["ovh", "openai", "horde", "local", "sandbox"]),
     expose_value=False,
     callback=_choose_profile,
     help="Where the models run; the same as IMAGELOOP_PROFILE.",

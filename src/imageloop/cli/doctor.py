@@ -12,9 +12,10 @@ from imageloop.client import Client
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.phrases import counted
 from imageloop.domain.text import one_line
-from imageloop.errors import ImageLoopError, Unavailable
+from imageloop.errors import BadSettings, ImageLoopError, Unavailable
+from imageloop.providers.base import Generator
 from imageloop.providers.factory import open_services
-from imageloop.roles import ROLES, RoleName
+from imageloop.roles import ROLES, Role, RoleName
 
 PATIENCE_SECONDS = 60
 
@@ -45,7 +46,7 @@ async def doctor(as_json: bool) -> int:
 async def examine() -> list[Finding]:
     async with Client() as client:
         parts = {"temporal": _temporal(client), "store": asyncio.to_thread(_store, client)}
-        parts |= {name: _role(client, name) for name in ROLES}
+        parts |= {name: _role(client, name) for name in client.settings.with_helpers(ROLES)}
         return await asyncio.gather(*(_finding(part, check) for part, check in parts.items()))
 
 
@@ -83,9 +84,45 @@ def _store(client: Client) -> str:
 
 async def _role(client: Client, name: RoleName) -> str:
     async with open_services(client.settings, [name]) as services:
-        service = services.by_role()[name]
-        role, found = service.role, await service.provider.diagnose()
-    limits = [f"{role.rate_per_minute} calls a minute"] * bool(role.rate_per_minute)
-    limits += [f"{role.concurrency} at once"] * bool(role.concurrency)
+        provider = services.by_role()[name].provider
+        role, found = provider.role, await provider.diagnose()
     where = "the sandbox" if role.sandbox else f"{role.kind} at {role.url}" if role.url else role.kind
-    return "; ".join([where, found, *limits])
+    facts = [where, found]
+    facts += [f"{role.rate_per_minute} calls a minute"] * bool(role.rate_per_minute)
+    facts += [f"{role.concurrency} at once"] * bool(role.concurrency)
+    facts += _price(role)
+    if isinstance(provider, Generator):
+        edits = name == "editor" or (
+            name == "generator" and "editor" not in client.settings.with_helpers(ROLES)
+        )
+        facts += [_editing(provider)] if edits else []
+        facts += provider.warnings
+    return "; ".join(facts)
+
+
+def _price(role: Role) -> list[str]:
+    if prices := role.prices:
+        return [
+            f"{prices[0]:g} a picture"
+            if role.draws
+            else f"{prices[0]:g} and {prices[-1]:g} a million tokens in and out"
+        ]
+    may_charge = role.key and not role.sandbox and role.kind != "horde"
+    return [f"its cost is not counted without {role.variable('PRICE')}"] if may_charge else []
+
+
+def _editing(generator: Generator) -> str:
+    editing, role = generator.editing, generator.role
+    if role.name == "editor" and not editing.possible:
+        raise BadSettings(
+            f"{role.label} can't edit; check {role.variable('KIND')} and {role.variable('MODEL')}"
+        )
+    ways = {
+        "follows an instruction": editing.instruction,
+        "repaints a mask": editing.mask,
+        "takes references": editing.references,
+    }
+    return (
+        ", ".join(way for way, can in ways.items() if can)
+        or "doesn't edit (IMAGELOOP_EDITOR__KIND adds an editor)"
+    )

@@ -10,6 +10,9 @@ LOCATORS = {"transformers": "local.locator:Detector"}
 GENERATORS = {
     "ovh": "ovh:OvhGenerator",
     "openai": "openai_images:OpenAIImages",
+    "fal": "fal:Fal",
+    "replicate": "replicate:Replicate",
+    "horde": "horde:Horde",
     "comfyui": "comfyui.generator:ComfyUI",
     "a1111": "a1111:Automatic1111",
     "diffusers": "local.diffusers_generator:DiffusersSdxl",

@@ -4,11 +4,13 @@ import json
 import math
 import ssl
 import time
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, cached_property
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 import httpx
 
@@ -17,7 +19,15 @@ from imageloop.providers.errors import Busy, Down, Flaky, ProviderError, Refused
 from imageloop.roles import Role, may_use_proxy, origin
 
 MAX_REPLY_BYTES = 96 * 2**20  # The largest picture, in base64.
-POLICY_WORDS = ("moderation_blocked", "content_policy", "content policy", "nsfw", "safety system")
+POLICY_WORDS = (
+    "moderation_blocked",
+    "content_policy",
+    "content policy",
+    "nsfw",
+    "safety system",
+    "corruptprompt",
+    "flagged as sensitive",
+)
 
 
 @cache
@@ -29,11 +39,17 @@ def tls() -> ssl.SSLContext:
 class Http:
     """A role's connection. It follows no redirect, and sends the key to the role's own host alone."""
 
-    def __init__(self, role: Role, *, basic_auth: bool = False, max_bytes: int = MAX_REPLY_BYTES) -> None:
+    def __init__(
+        self,
+        role: Role,
+        *,
+        basic_auth: bool = False,
+        credentials: dict[str, str] | None = None,
+        max_bytes: int = MAX_REPLY_BYTES,
+    ) -> None:
+        """`credentials` are the headers of a service that takes no bearer token."""
         self.role, self.max_bytes = role, max_bytes
-        self.authorization = (
-            f"Basic {b64encode(role.key.encode()).decode()}" if basic_auth else f"Bearer {role.key}"
-        )
+        self.credentials = credentials or _credentials(role, basic_auth)
 
     @cached_property
     def client(self) -> httpx.AsyncClient:
@@ -46,8 +62,7 @@ class Http:
         )
 
     def headers(self, url: str) -> dict[str, str]:
-        ours = self.role.key and origin(url) == origin(self.role.url)
-        return {"Authorization": self.authorization} if ours else {}
+        return self.credentials if origin(url) == origin(self.role.url) else {}
 
     async def send(self, method: str, url: str, *, accept: str = "*/*", **options: Any) -> bytes:
         """The body of a successful reply; anything else is a `ProviderError`."""
@@ -66,6 +81,17 @@ class Http:
             return json.loads(body)
         except (ValueError, RecursionError):
             raise Flaky(f"{self.role.label} sent no JSON: {error_text(self.role, body)}") from None
+
+    async def download(self, link: str) -> bytes:
+        """A picture that a reply links to. No key goes with the call, and what its host says is not quoted."""
+        with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError):
+            if link.startswith("data:"):
+                return b64decode(link.partition(",")[2])
+            if (
+                response := await self.client.get(urljoin(self.role.url, link.strip()), timeout=60)
+            ).is_success:
+                return response.content
+        raise Flaky(f"{self.role.label} sent a link to a picture that can't be downloaded")
 
     async def close(self) -> None:
         if "client" in vars(self):
@@ -88,6 +114,16 @@ class Http:
         response.aiter_bytes = limited  # type: ignore[method-assign, assignment]
 
 
+def _credentials(role: Role, basic_auth: bool) -> dict[str, str]:
+    if not role.key:
+        return {}
+    if basic_auth:
+        return {"Authorization": f"Basic {b64encode(role.key.encode()).decode()}"}
+    # Azure's versioned routes keep Bearer for Entra's tokens, which are JWTs.
+    azure_key = "api-version=" in urlsplit(role.url).query and not role.key.startswith("eyJ")
+    return {"Authorization": f"Bearer {role.key}"} | ({"api-key": role.key} if azure_key else {})
+
+
 def connection_failure(role: Role, cause: BaseException) -> Down | Flaky:
     if not isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         return Flaky(f"{role.label} dropped the connection ({type(cause).__name__})")
@@ -97,32 +133,53 @@ def connection_failure(role: Role, cause: BaseException) -> Down | Flaky:
 
 def failure(role: Role, status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
     message = f"{role.label} answered {status}: {error_text(role, body)}"
-    hints = body[:20_000].decode(errors="replace").lower()
+    hints = str(_decoded(body)).lower()
     if status == 429 and "insufficient_quota" not in hints:
         return Busy(message, _retry_after(headers))
     if status in (502, 503, 504):
         return Down(message, billed=status == 504)  # Behind a gateway that gave up, the work may go on.
     if status == 408 or (status >= 500 and status != 501):
         return Flaky(message)
-    if status in (400, 403, 422) and any(word in hints for word in POLICY_WORDS):
+    if status in (400, 403, 422) and is_refusal(hints):
         return Refused(message)
-    if status in (401, 402, 403, 429):
+    if "third_party_data_sharing_blocked" in hints:
+        opt_in = "opt in to third-party data sharing in your Together organisation's settings"
+        return Rejected(
+            f"{message}; a partner hosts this model: {opt_in}, or change {role.variable('MODEL')}", status
+        )
+    if status in (402, 429):
+        return Rejected(
+            f"{message}; check the credit of the account behind {role.variable('API_KEY')}", status
+        )
+    if status in (401, 403):
         settings = ["API_KEY"]
     else:
         settings = ["MODEL", "URL"] if role.model and status >= 400 else ["URL"]
     return Rejected(f"{message}; check {' and '.join(map(role.variable, settings))}", status)
 
 
+def is_refusal(said: str) -> bool:
+    return any(word in said.lower() for word in POLICY_WORDS)
+
+
 def error_text(role: Role, body: bytes) -> str:
-    text = body[:100_000].decode(errors="replace")
-    try:
-        found = json.loads(text)
-    except (ValueError, RecursionError):
-        found = text
+    found = _decoded(body)
     for name in ("error", "message", "detail"):
         if isinstance(found, dict) and found.get(name):
             found = found[name]
-    return one_line(role.redact(str(found)), 200) or "(no text)"
+    match found:
+        case [{"loc": [*_, field], "msg": problem}, *_]:  # FastAPI's form, which fal uses
+            found = f"{field}: {problem}"
+    return one_line(role.redact(str(found)[:100_000]), 200) or "(no text)"
+
+
+def _decoded(body: bytes) -> object:
+    """Without an echo of the request: a prompt's own words say nothing of why it failed."""
+    text = body.decode(errors="replace")
+    try:
+        return json.loads(text, object_pairs_hook=lambda pairs: {k: v for k, v in pairs if k != "input"})
+    except (ValueError, RecursionError):
+        return text[:100_000]
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

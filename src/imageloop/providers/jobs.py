@@ -26,6 +26,10 @@ class JobFailed(Flaky):
     """The job is over and has no picture: only a new one can help."""
 
 
+class JobUnknown(JobFailed):
+    """The service doesn't know the job. That is believed only once it has said so several times."""
+
+
 class Job(BaseModel):
     """Where a job went. This is the note in the store."""
 
@@ -97,7 +101,8 @@ class JobGenerator(Generator):
                 missed = 0
             except (Flaky, Down) as error:
                 missed += 1
-                if isinstance(error, JobFailed) or missed > self.missed_polls:
+                ended = isinstance(error, JobFailed) and not isinstance(error, JobUnknown)
+                if ended or missed > self.missed_polls:
                     raise
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):

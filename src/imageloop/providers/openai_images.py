@@ -1,42 +1,67 @@
-"""`POST /images/generations`, as OpenAI, Together and LocalAI each speak it."""
+"""The images API, as OpenAI, Together and LocalAI each speak it."""
 
+import asyncio
+import json
 import re
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
-import httpx
-from pydantic import SecretStr
+from PIL import Image as Pillow
 
-from imageloop.providers.base import Generator, Order
+from imageloop import pictures
+from imageloop.domain.setup import Editing
+from imageloop.providers.base import Order
 from imageloop.providers.common import from_base64, given, not_on_offer, reading
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
+from imageloop.providers.hosted import Hosted, data_url
+from imageloop.providers.hosted_models import STABLE_DIFFUSION_XL, UNKNOWN, family_of
 from imageloop.providers.http import Http
 from imageloop.providers.model_list import list_models
 from imageloop.providers.prompt_syntax import for_images_api
 from imageloop.roles import Role
 
-TOGETHER_HOSTS = (".together.ai", ".together.xyz")
+TOGETHER_HOSTS, OPENAI_HOSTS = (".together.ai", ".together.xyz"), (".openai.com", ".azure.com")
 DRAWS = re.compile("image|diffusion|sdxl|flux|dall", re.IGNORECASE)
+DOWNLOAD_PAUSES = (0.5, 2, 5)  # Seconds. The picture is paid for, and the next try would buy another.
 
 
-class OpenAIImages(Generator):
+class OpenAIImages(Hosted):
     def __init__(self, role: Role) -> None:
         super().__init__(role)
-        self.http = Http(role)
-        self.downloads = Http(role.model_copy(update={"api_key": SecretStr("")}))
-        host = urlsplit(role.url).hostname or ""
+        self.http, self.host = Http(role), urlsplit(role.url).hostname or ""
         # OpenAI's own dialect is the subset that every server takes.
-        self.dialect = role.dialect or ("together" if host.endswith(TOGETHER_HOSTS) else "openai")
+        self.dialect = role.dialect or ("together" if self.host.endswith(TOGETHER_HOSTS) else "openai")
+        self.family = family_of(role, unknown=STABLE_DIFFUSION_XL if self.dialect == "localai" else UNKNOWN)
 
     @property
     def ignores(self) -> frozenset[str]:
-        return frozenset({"seed", "negative_prompt"} if self.dialect == "openai" else ())
+        return frozenset({"seed", "negative_prompt"}) if self.dialect == "openai" else super().ignores
+
+    @property
+    def editing(self) -> Editing:
+        model = self.role.model.lower()
+        if self.dialect == "together":
+            several = bool(re.search(r"flux\.2", model))
+            return Editing(instruction=several or "kontext" in model, references=several)
+        if self.dialect == "localai":
+            return Editing()
+        # Another server may lack the route, so it edits only if the user says that it does.
+        told = self.role.name == "editor"
+        if "gpt-image" in model and (told or self.role.dialect or self.host.endswith(OPENAI_HOSTS)):
+            return Editing(instruction=True, mask=True, references=True)
+        return Editing(instruction=told)
 
     async def draw(self, order: Order) -> bytes:
-        body = given(model=self.role.model, n=1, **self._fields(order))
+        route, body = (
+            "generations",
+            given(model=self.role.model, n=1, **self._fields(order)) | self.role.extra,
+        )
+        request: dict[str, Any] = {"json": body}
+        if self.dialect == "openai" and (order.image or order.references):
+            route, request = "edits", await asyncio.to_thread(_form, body, order)
         try:
-            reply = await self.http.json("POST", f"{self.role.url}/images/generations", json=body)
+            reply = await self.http.json("POST", self.role.endpoint(f"/images/{route}"), **request)
         except (Rejected, Flaky) as error:
             if self._may_blame_model(error) and (unknown := await self._unknown_model()):
                 raise unknown from None
@@ -45,8 +70,12 @@ class OpenAIImages(Generator):
             picture = reply["data"][0]
             if picture.get("b64_json"):
                 return from_base64(picture["b64_json"])
-            link = urljoin(self.role.url, picture["url"].strip())
-        return await self._download(link)
+            link = picture["url"].strip()
+        for pause in DOWNLOAD_PAUSES:
+            with suppress(Flaky):
+                return await self.http.download(link)
+            await asyncio.sleep(pause)
+        return await self.http.download(link)
 
     async def diagnose(self) -> str:
         try:
@@ -63,16 +92,15 @@ class OpenAIImages(Generator):
             raise self._not_among(models)
         return f"model {self.role.model} ({self.dialect} dialect)"
 
-    async def close(self) -> None:
-        await self.http.close()
-        await self.downloads.close()
-
     def _fields(self, order: Order) -> dict[str, Any]:
-        prompt, negative = for_images_api(order.prompt), for_images_api(order.negative_prompt)
+        prompt, negative = map(for_images_api, self.prompts(order))
         size = f"{order.width}x{order.height}"
         match self.dialect:
             case "together":
+                links = [data_url(each) for each in (order.image, *order.references) if each]
                 return {
+                    "image_url": links[0] if links and not self.editing.references else None,
+                    "reference_images": links if links and self.editing.references else None,
                     "prompt": prompt,
                     "negative_prompt": negative,
                     "width": order.width,
@@ -93,13 +121,6 @@ class OpenAIImages(Generator):
             case _:
                 return {"prompt": prompt, "size": size}
 
-    async def _download(self, link: str) -> bytes:
-        try:
-            return await self.downloads.send("GET", link)
-        except (ProviderError, httpx.InvalidURL):
-            # Each new try is paid for, so this is no outage to wait out. The link's host is not quoted.
-            raise Flaky(f"{self.role.label} sent a link to a picture that can't be downloaded") from None
-
     def _may_blame_model(self, error: Rejected | Flaky) -> bool:
         if isinstance(error, Rejected):
             return error.status in (400, 404, 422)
@@ -117,3 +138,17 @@ class OpenAIImages(Generator):
             models, key=lambda name: (not DRAWS.search(f"{name} {models[name].get('type')}"), name)
         )
         return not_on_offer(self.role, "MODEL", self.role.model, drawing_first)
+
+
+def _form(body: dict[str, Any], order: Order) -> dict[str, Any]:
+    """An edit as a multipart form. Blocks."""
+    sources = [each for each in (order.image, *order.references) if each]
+    field = "image[]" if len(sources) > 1 else "image"
+    files = [(field, (f"{number}.png", each, "image/png")) for number, each in enumerate(sources)]
+    if order.mask:  # Only what is fully transparent is repainted.
+        grey = pictures.decode(order.mask).convert("L")
+        mask = Pillow.new("RGBA", grey.size)
+        mask.putalpha(grey.point(lambda value: 0 if value else 255))
+        files.append(("mask", ("mask.png", pictures.to_png(mask), "image/png")))
+    fields = {name: value if isinstance(value, str) else json.dumps(value) for name, value in body.items()}
+    return {"data": fields, "files": files}

@@ -4,9 +4,14 @@ from imageloop.providers.base import Generator, Order
 from imageloop.providers.errors import Busy, Rejected
 from imageloop.providers.http import Http
 from imageloop.providers.prompt_syntax import without_tags
+from imageloop.providers.sizes import Sizes
 from imageloop.roles import Role
 
 RETIREMENT = "OVH's SDXL is reported to retire on 2027-02-10"
+WAYS_ON = (
+    'Instead, run: imageloop run --profile horde "a red fox" (no key; volunteers see the prompt), '
+    'or with OPENAI_API_KEY set: imageloop run --profile openai "a red fox"'
+)
 
 
 class OvhGenerator(Generator):
@@ -16,17 +21,23 @@ class OvhGenerator(Generator):
 
     @property
     def ignores(self) -> frozenset[str]:
-        return frozenset({"seed", "size"})
+        return frozenset({"seed"})
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(choices=((1024, 1024),))
 
     async def draw(self, order: Order) -> bytes:
         body = {"prompt": without_tags(order.prompt), "negative_prompt": without_tags(order.negative_prompt)}
         try:
-            return await self.http.send("POST", self.role.url, json=body, accept="application/octet-stream")
+            return await self.http.send(
+                "POST", self.role.url, json=body | self.role.extra, accept="application/octet-stream"
+            )
         except Rejected as error:
             if error.status not in (404, 410):
                 raise
-            others = f"{self.role.variable('KIND')} can be comfyui, a1111, openai or diffusers"
-            raise Rejected(f"{error}. {RETIREMENT}: {others}", error.status) from None
+            gone = f"{self.role.label} answered {error.status}: it is gone, or {self.role.variable('URL')} is wrong"
+            raise Rejected(f"{gone}. {RETIREMENT}. {WAYS_ON}", error.status) from None
 
     async def diagnose(self) -> str:
         """A GET draws nothing, yet meets the gateway that checks keys."""

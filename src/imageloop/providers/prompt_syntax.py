@@ -19,6 +19,11 @@ def for_comfyui(text: str) -> str:
     return re.sub(r"[()]", r"\\\g<0>", without_tags(text)).replace("embedding:", "embedding :")
 
 
+def for_horde(text: str) -> str:
+    """The negative prompt starts at ###, and the volunteers' workers are built on ComfyUI."""
+    return re.sub("#{2,}", "#", for_comfyui(text))
+
+
 def for_a1111(text: str) -> str:
     # These have no escape: comments, and the Dynamic Prompts extension's {a|b} and __wildcards__.
     text = re.sub(r"[#{}]|_{2,}", " ", without_tags(text))
