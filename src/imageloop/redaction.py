@@ -1,4 +1,4 @@
-"""Hiding a key in text. Services echo keys, in errors and even in replies, and each escapes them its own way."""
+"""Hiding a key in text. Services echo keys, in errors and even in replies, escaped in many ways."""
 
 import re
 from base64 import b64encode

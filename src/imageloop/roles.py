@@ -93,7 +93,7 @@ class RoleSettings(BaseModel):
     sampler: str | None = None
     graph: Path | None = None
     dialect: Literal["openai", "together", "localai"] | None = None
-    sizes: str | None = None  # The only ones that a hosted model draws, where its name doesn't tell
+    sizes: str | None = None  # The only ones that the model draws, where its name doesn't tell
 
     price: str | None = None
     extra: dict[str, Any] = {}  # Added to each call's JSON
@@ -113,7 +113,7 @@ class RoleSettings(BaseModel):
         text = f"{price:.12f}" if isinstance(price, float) else str(price).strip()
         if price is not None and not re.fullmatch(rf"{AMOUNT}( *, *{AMOUNT})?", text):
             raise ValueError(
-                "must be a number with no currency: 0.04 for a picture, or 0.1,0.5 for a million tokens in and out"
+                "must have no currency: like 0.04 for a picture, or 0.1,0.5 for a million tokens in and out"
             )
         return None if price is None else text
 

@@ -179,7 +179,7 @@ class Settings(BaseSettings):
         return {name: profile[name] for name in ("kind", "model") if name in profile}
 
     def _from_generator(self, name: RoleName) -> dict[str, Any]:
-        """An editor or a fallback is on the generator's host, unless it names another, or a key of its own."""
+        """An editor or a fallback is on the generator's host, unless it names another, or its own key."""
         own, prefix = self._own(name), f"IMAGELOOP_{name.upper()}__"
         if name == "fallback" and not own.keys() & {"kind", "url", "model", "graph"}:
             raise BadSettings(f"{prefix}KIND: required, or {prefix}MODEL, to say what takes over")

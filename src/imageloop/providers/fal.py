@@ -11,7 +11,6 @@ from imageloop.providers.base import Order
 from imageloop.providers.common import given, quoted, reading
 from imageloop.providers.errors import Down, Flaky, Refused, Rejected
 from imageloop.providers.hosted import CALL_SECONDS, HostedQueue, data_url, nearest_ratio
-from imageloop.providers.hosted_models import family_of
 from imageloop.providers.http import Http
 from imageloop.providers.jobs import Job, JobFailed, Pending
 from imageloop.providers.prompt_syntax import without_tags
@@ -52,7 +51,7 @@ class Fal(HostedQueue):
     def __init__(self, role: Role) -> None:
         super().__init__(role)
         self.http = Http(role, credentials={"Authorization": f"Key {role.key}"} if role.key else None)
-        self.family, self.model, self.paths = family_of(role), role.model.strip("/"), Paths()
+        self.model, self.paths = role.model.strip("/"), Paths()
         base = re.sub("/(edit|text-to-image|image-to-image|inpainting)$", "", self.model)
         for names, paths in EDITORS.items():
             if re.fullmatch(names, base):

@@ -7,11 +7,12 @@ from urllib.parse import quote
 from imageloop.providers.base import Order
 from imageloop.providers.common import from_base64, given, not_on_offer, quoted, reading
 from imageloop.providers.errors import Down, Refused, Rejected
+from imageloop.providers.families import Family
 from imageloop.providers.hosted import CALL_SECONDS, HostedQueue
-from imageloop.providers.hosted_models import STABLE_DIFFUSION_1, family_of
 from imageloop.providers.http import Http
 from imageloop.providers.jobs import Job, JobFailed, Pending
 from imageloop.providers.prompt_syntax import for_horde
+from imageloop.providers.sizes import Sizes
 from imageloop.roles import Role
 
 ANONYMOUS = "0000000000"
@@ -20,10 +21,11 @@ ANONYMOUS = "0000000000"
 class Horde(HostedQueue):
     service_name = "AI Horde"
     poll_seconds = 2.0
+    # Its SDXL models say so in their names. The rest are SD 1.5, which may need kudos above 576x576.
+    unknown = Family(Sizes(min_area=512 * 512, max_area=576 * 576, max_side=768, max_ratio=2))
 
     def __init__(self, role: Role) -> None:
         super().__init__(role)
-        self.family = family_of(role, unknown=STABLE_DIFFUSION_1)  # Its SDXL models say so in their names.
         agent = f"imageloop:{version('imageloop')}:unknown"
         self.http = Http(role, credentials={"apikey": role.key or ANONYMOUS, "Client-Agent": agent})
 
@@ -64,12 +66,12 @@ class Horde(HostedQueue):
         role, status = self.role, await self.ask_about_job(job.links["check"])
         with reading(role, "status"):
             if status.get("faulted"):
-                raise JobFailed(f"{role.label} failed the job: the volunteers' machines gave up on it")
+                raise JobFailed(f"{role.label} failed the job: the volunteers gave up on it")
             if status["done"]:
                 return None
             if not status.get("is_possible", True):  # It takes such a job all the same.
                 raise Down(
-                    f"{role.label} has no volunteer for '{quoted(role, role.model, 80)}' at this size just now; "
+                    f"{role.label} has no volunteer for '{quoted(role, role.model, 80)}' at this size now; "
                     f"`imageloop doctor` checks {role.variable('MODEL')}"
                 )
             return Pending(queued=not status.get("processing"), place=status.get("queue_position"))

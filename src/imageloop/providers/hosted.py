@@ -6,36 +6,24 @@ from collections.abc import Iterable
 from typing import Any
 
 from imageloop.domain.request import sides_of
-from imageloop.domain.setup import PromptStyle
-from imageloop.providers.base import Generator, Order
+from imageloop.providers.base import Order
 from imageloop.providers.errors import Rejected
-from imageloop.providers.hosted_models import Family
+from imageloop.providers.families import Family, FamilyGenerator, family_of
+from imageloop.providers.hosted_models import HOSTED_FAMILIES, UNKNOWN
 from imageloop.providers.http import Http
 from imageloop.providers.jobs import JobGenerator, JobUnknown
-from imageloop.providers.sizes import Sizes
 
 CALL_SECONDS = 30
 
 
-class Hosted(Generator):
+class Hosted(FamilyGenerator):
     http: Http
-    family: Family
+    unknown = UNKNOWN  # The family of a model whose name says nothing
 
     @property
-    def ignores(self) -> frozenset[str]:
-        return frozenset(() if self.family.negative_prompt else {"negative_prompt"})
-
-    @property
-    def sizes(self) -> Sizes:
-        return self.family.sizes
-
-    @property
-    def prompt_style(self) -> PromptStyle:
-        return self.family.prompt_style
-
-    @property
-    def prompt_length(self) -> int:
-        return self.family.prompt_length
+    def family(self) -> Family:
+        unknown = Family(self.unknown.sizes) if self.role.prompt_style == "clip" else self.unknown
+        return family_of(self.role.model, unknown, HOSTED_FAMILIES) if self.role.model else unknown
 
     def prompts(self, order: Order) -> tuple[str, str]:
         """What to draw or to change, and the negative prompt if the model takes one."""

@@ -83,7 +83,7 @@ class Http:
             raise Flaky(f"{self.role.label} sent no JSON: {error_text(self.role, body)}") from None
 
     async def download(self, link: str) -> bytes:
-        """A picture that a reply links to. No key goes with the call, and what its host says is not quoted."""
+        """A picture that a reply links to. No key goes with the call, and its host is not quoted."""
         with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError):
             if link.startswith("data:"):
                 return b64decode(link.partition(",")[2])

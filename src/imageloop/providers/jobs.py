@@ -113,7 +113,8 @@ class JobGenerator(Generator):
         if job := self._unsaved.get(order.job_id):
             return job
         try:
-            return Job.model_validate_json(await asyncio.to_thread(order.notes.read, self._note) or "")
+            stored = await asyncio.to_thread(order.notes.read, self._note)
+            return Job.model_validate_json(stored or "")
         except ValidationError:
             return None
         except (Unavailable, OSError) as error:

@@ -14,11 +14,12 @@ from imageloop.domain.setup import Editing
 from imageloop.providers.base import Order
 from imageloop.providers.common import from_base64, given, not_on_offer, reading
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
+from imageloop.providers.families import Family
 from imageloop.providers.hosted import Hosted, data_url
-from imageloop.providers.hosted_models import STABLE_DIFFUSION_XL, UNKNOWN, family_of
 from imageloop.providers.http import Http
 from imageloop.providers.model_list import list_models
 from imageloop.providers.prompt_syntax import for_images_api
+from imageloop.providers.sizes import SDXL
 from imageloop.roles import Role
 
 TOGETHER_HOSTS, OPENAI_HOSTS = (".together.ai", ".together.xyz"), (".openai.com", ".azure.com")
@@ -32,7 +33,8 @@ class OpenAIImages(Hosted):
         self.http, self.host = Http(role), urlsplit(role.url).hostname or ""
         # OpenAI's own dialect is the subset that every server takes.
         self.dialect = role.dialect or ("together" if self.host.endswith(TOGETHER_HOSTS) else "openai")
-        self.family = family_of(role, unknown=STABLE_DIFFUSION_XL if self.dialect == "localai" else UNKNOWN)
+        if self.dialect == "localai":
+            self.unknown = Family(SDXL)
 
     @property
     def ignores(self) -> frozenset[str]:

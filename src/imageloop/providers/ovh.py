@@ -36,8 +36,10 @@ class OvhGenerator(Generator):
         except Rejected as error:
             if error.status not in (404, 410):
                 raise
-            gone = f"{self.role.label} answered {error.status}: it is gone, or {self.role.variable('URL')} is wrong"
-            raise Rejected(f"{gone}. {RETIREMENT}. {WAYS_ON}", error.status) from None
+            gone = f"it is gone, or {self.role.variable('URL')} is wrong. {RETIREMENT}."
+            raise Rejected(
+                f"{self.role.label} answered {error.status}: {gone} {WAYS_ON}", error.status
+            ) from None
 
     async def diagnose(self) -> str:
         """A GET draws nothing, yet meets the gateway that checks keys."""

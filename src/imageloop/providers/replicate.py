@@ -8,7 +8,6 @@ from imageloop.providers.base import Order
 from imageloop.providers.common import given, quoted, reading
 from imageloop.providers.errors import ProviderError, Refused, Rejected
 from imageloop.providers.hosted import CALL_SECONDS, HostedQueue, nearest_ratio
-from imageloop.providers.hosted_models import family_of
 from imageloop.providers.http import Http, is_refusal
 from imageloop.providers.jobs import Job, JobFailed, Pending
 from imageloop.providers.prompt_syntax import without_tags
@@ -27,7 +26,7 @@ class Replicate(HostedQueue):
 
     def __init__(self, role: Role) -> None:
         super().__init__(role)
-        self.http, self.family = Http(role), family_of(role)
+        self.http = Http(role)
         self._version: Version | None = None
 
     @property
