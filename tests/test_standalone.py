@@ -7,6 +7,7 @@ import pytest
 
 from imageloop import BadInput
 from imageloop.standalone import draw
+from tests.support.wire import png
 
 
 def test_draw_brings_its_own_worker_in_any_thread_prints_nothing_and_pays_once(
@@ -28,6 +29,15 @@ def test_draw_with_no_models_named_uses_those_of_a_running_worker(machine, model
     monkeypatch.setattr("imageloop.standalone.own_worker", None)  # Its models would be OVH's.
 
     assert draw("a cat", strategy="classic").accepted and models.count() == 3
+
+
+def test_draw_takes_the_path_of_a_picture_to_change(machine, monkeypatch):
+    monkeypatch.setenv("IMAGELOOP_HOME", str(machine.home))
+    monkeypatch.setenv("IMAGELOOP_PROFILE", "sandbox")
+    Path("mine.png").write_bytes(png(side=200))
+
+    best = draw("a red circle", image=Path("mine.png"), max_rounds=1).best
+    assert (best.parent.width, best.image.width) == (200, 200)
 
 
 def test_draw_refuses_a_place_that_it_cannot_write_before_it_pays(models, monkeypatch):

@@ -28,19 +28,23 @@ class Working(Protocol):
 
 
 def draw(prompt: str, *, out: str | Path | None = None, id: str | None = None, **options: Any) -> Status:
-    """For code that isn't async: wait for a run's result, and save its best picture to `out`."""
-    request = parse(Request, {"prompt": prompt, **options})
+    """For code that isn't async: wait for a run's result, and save its best picture to `out`.
+
+    `image`, `mask` and `references` may be paths.
+    """
     check_writable(Path(out) if out else None, "out")
 
     async def run() -> Status:
         async with Client() as client:
+            request = parse(Request, await client.with_uploads({"prompt": prompt, **options}))
             run_id, finished = await prepare(client, request, id)
             # A program that names no models of its own draws with those of a running `serve`.
             served = client.deployment.is_served(TASK_QUEUE) and not client.settings.names_providers
+            if not finished:
+                await check_request(client, request, own_worker=not served)
             if finished or served:
                 result = await client.result(await client.submit(request, id=run_id))
             else:
-                check_request(client, request)
                 async with own_worker(client):
                     result = await client.result(await client.submit(request, id=run_id))
                     await await_webhooks(client, [run_id] if request.callback_url else [])
@@ -63,10 +67,13 @@ async def prepare(client: Client, request: Request, run_id: str | None) -> tuple
     return run_id, True
 
 
-def check_request(client: Client, request: Request) -> None:
-    """Refuse now what this machine's worker would refuse."""
-    if settings := client.deployment.worker_settings:
+async def check_request(client: Client, request: Request, *, own_worker: bool = True) -> None:
+    """Refuse now what the worker would refuse: the caller's own, where it brings one."""
+    if own_worker and (settings := client.deployment.worker_settings):
         check_callback(settings, request.callback_url)
+        client.queue = settings.own_queue
+    if setup := await client.setup():
+        setup.check(request)
 
 
 @asynccontextmanager

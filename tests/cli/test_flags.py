@@ -46,6 +46,19 @@ def test_the_releases_flags_give_the_fields_that_they_gave():
     }
 
 
+def test_a_repeatable_flag_names_one_item():
+    arguments = "--check a? --check b? --image a.png --mask m.png --reference r.png --max-cost 0.5 --no-mend"
+
+    assert collected(request_flags(), arguments.split()) == {
+        "checks": ["a?", "b?"],
+        "image": "a.png",
+        "mask": "m.png",
+        "references": ["r.png"],
+        "max_cost": 0.5,
+        "mend": False,
+    }
+
+
 def test_a_flag_that_is_left_out_overrides_nothing():
     assert collected(request_flags(), []) == {}
 

@@ -1,5 +1,6 @@
 import asyncio
 import io
+import json
 import threading
 
 import pytest
@@ -61,12 +62,21 @@ async def test_a_retry_collects_a_job_that_ended_meanwhile_though_its_id_was_nev
     assert len(comfy.submissions) == 1
 
 
+async def test_a_job_that_the_first_release_noted_is_joined(make, comfy):
+    wanted, comfy.results = order(), [png(1)]
+    await leave_job(make("comfyui", comfy.url), comfy, wanted)
+    wanted.notes["comfyui.json"] = json.dumps({"url": comfy.url, "prompt_id": comfy.queue[0][1]}).encode()
+    assert await make("comfyui", comfy.url).has_job(wanted)
+    assert await draw_while_held(make("comfyui", comfy.url), comfy, wanted) == png(1)
+    assert len(comfy.submissions) == 1
+
+
 async def test_a_job_lost_in_a_restart_is_submitted_again(make, comfy):
     generator, wanted, status = make("comfyui", comfy.url), order(), progress()
     comfy.hold()
     comfy.add_strangers_job()
     drawing = asyncio.create_task(generator.draw(wanted))
-    await until(lambda: "queue" in status.note)
+    await until(lambda: "queue, place 1" in status.note)
     comfy.restart()
     with pytest.raises(Flaky, match="forgot"):
         await drawing

@@ -6,6 +6,7 @@ import uuid
 import zlib
 from base64 import b64encode
 from contextlib import suppress
+from email import message_from_bytes
 from hashlib import sha1
 from urllib.parse import parse_qsl, urlsplit
 
@@ -35,6 +36,7 @@ class FakeComfyUI(Wire):
         }
         self.submissions, self.results, self.interrupted = [], [], []
         self.queue, self.history, self.files, self.cache, self.sockets = [], {}, {}, {}, {}
+        self.uploads = {}  # By the name that a loader must give
         self._held, self._lock = False, threading.RLock()
 
     def hold(self):
@@ -108,6 +110,8 @@ class FakeComfyUI(Wire):
         match call.method, *path:
             case "POST", "prompt":
                 return self._submit(call.json)
+            case "POST", "upload", "image":
+                return self._upload(call)
             case "GET", "queue":
                 return {"queue_running": self.queue[:1], "queue_pending": self.queue[1:]}
             case "POST", "queue":
@@ -130,11 +134,23 @@ class FakeComfyUI(Wire):
                 return {} if kind.startswith("Custom") else {kind: {"input": inputs}}
         return Answer("404: Not Found", 404)
 
+    def _upload(self, call):
+        form = message_from_bytes(f"Content-Type: {call.headers['content-type']}\n\n".encode() + call.body)
+        parts = {part.get_param("name", header="content-disposition"): part for part in form.get_payload()}
+        kind, name = parts["type"].get_payload(), f"{len(self.uploads)} {parts['image'].get_filename()}"
+        self.uploads[f"{name} [{kind}]"] = parts["image"].get_payload(decode=True)
+        return {"name": name, "subfolder": "", "type": kind}  # Renamed, as on a clash
+
     def _submit(self, body):
         errors = {}
         for number, node in body["prompt"].items():
             if node["class_type"].startswith("Custom"):
                 return Answer({"error": {"message": "A node does not exist."}, "node_errors": {}}, 400)
+            if node["class_type"].startswith("LoadImage") and node["inputs"]["image"] not in (
+                *self.uploads,
+                "pose.png",
+            ):
+                errors[number] = {"errors": [{"type": "custom_validation_failed"}]}
             for name, values in self.offers.items():
                 if (value := node["inputs"].get(name)) not in (None, *values):
                     errors[number] = {

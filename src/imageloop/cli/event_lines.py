@@ -1,9 +1,10 @@
 """A run's events and ending in plain words."""
 
+from collections.abc import Iterable
 from shlex import quote
 
-from imageloop.domain.events import Event
-from imageloop.domain.phrases import doing, standing, totals
+from imageloop.domain.events import Drawn, Event
+from imageloop.domain.phrases import doing, money, nearness, standing, totals
 from imageloop.domain.result import Candidate, Status
 from imageloop.domain.run import Run, advanced
 
@@ -11,7 +12,6 @@ NO_WORKER = "It waits for a worker: start `imageloop worker` or `imageloop serve
 
 
 def lines_for(event: Event, run: Run | None) -> list[str]:
-    place = f"{event.round}.{event.slot}"
     match event.type:
         case "started" if event.round > 1:
             return [f"The rounds above are kept from run {event.request.rerun and event.request.rerun.id}."]
@@ -20,8 +20,8 @@ def lines_for(event: Event, run: Run | None) -> list[str]:
         case "prompt":
             why = [f"round {event.round}: rewritten, as {event.reason}"] if event.reason else []
             return [*why, f"round {event.round}: prompt: {event.prompt}"]
-        case "drawn":
-            return [f"round {event.round}: drew picture {place}, seed {event.seed}"]
+        case "drawn" if run:
+            return [f"round {event.round}: {'edited' if event.parent else 'drew'} {making(event, run)}"]
         case "judged" if run:
             return [f"round {event.round}: {judgement(run.candidates[event.round, event.slot])}"]
         case "problem":
@@ -41,12 +41,33 @@ def story(run_id: str, events: list[Event]) -> list[str]:
     return lines
 
 
+def making(drawn: Drawn, run: Run) -> str:
+    """What follows "drew" or "edited": which picture, from which, by whom, and the run's cost by then."""
+    picture = run.candidates[drawn.round, drawn.slot]
+    what = _name(picture)
+    if drawn.parent:
+        what = f"{_parent(picture, run.candidates.values())} into {what}"
+    by = f" with {drawn.model}" if drawn.model else ""
+    cost = f"; cost so far {money(run.spent.cost)}" if run.spent.cost else ""
+    return f"{what}{by}, seed {drawn.seed}{cost}"
+
+
+def _name(picture: Candidate) -> str:
+    return f"picture {picture.round}.{picture.slot}"
+
+
+def _parent(picture: Candidate, all_pictures: Iterable[Candidate]) -> str:
+    earlier = (each for each in all_pictures if each.round < picture.round and each.image == picture.parent)
+    return next(map(_name, earlier), "your picture")
+
+
 def judgement(candidate: Candidate) -> str:
-    name = f"picture {candidate.round}.{candidate.slot}"
+    name = _name(candidate)
     if candidate.score is None:
         return f"{name} was not judged"
     verdict = "accepted" if candidate.accepted else "not accepted"
-    return f"{name} scored {candidate.score:.2f}, {verdict}. {candidate.feedback}"
+    verb = "passed" if candidate.checks else "scored"
+    return f"{name} {verb} {nearness(candidate)}, {verdict}. {candidate.feedback}"
 
 
 def status_lines(status: Status, *, rounds: bool) -> list[str]:
@@ -55,7 +76,12 @@ def status_lines(status: Status, *, rounds: bool) -> list[str]:
         f"{standing(status)} ({totals(status)}). {status.error or ''}",
     ]
     if rounds:
-        lines += [f"round {each.number}: {judgement(it)}" for each in status.rounds for it in each.candidates]
+        pictures = [picture for each in status.rounds for picture in each.candidates]
+        for picture in pictures:
+            made = [f"an edit of {_parent(picture, pictures)}"] if picture.parent else []
+            made += [f"by {picture.generator}"] if picture.generator else []
+            origin = f" ({', '.join(made)})" if made else ""
+            lines.append(f"round {picture.round}{origin}: {judgement(picture)}")
         lines += [f"round {activity.round}: {doing(activity)}" for activity in status.activities]
         lines += [f"Note: {warning}" for warning in status.warnings]
     return lines + ([f"Best: {judgement(status.best)}"] if status.best else [])

@@ -9,14 +9,18 @@ import click
 from imageloop.domain.request import Request
 
 FIELDS: dict[str, dict[str, Any]] = Request.model_json_schema()["properties"]
+ONE_OF = {"checks": "check", "references": "reference"}  # A repeatable flag names one item.
+PICTURES = ("image", "mask", "references")
 TYPES = {"string": str, "integer": int, "number": float}
 
 
-def request_flags(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def request_flags(
+    *names: str, without: tuple[str, ...] = ()
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Add flags for these fields; with no names, for all. Pass what they collect through `given`."""
 
     def add(command: Callable[..., Any]) -> Callable[..., Any]:
-        for name in reversed(names or [name for name in FIELDS if name not in ("prompt", "rerun")]):
+        for name in reversed(names or [name for name in FIELDS if name not in ("prompt", "rerun", *without)]):
             command = flag_for(name, FIELDS[name])(command)
         return command
 
@@ -24,7 +28,7 @@ def request_flags(*names: str) -> Callable[[Callable[..., Any]], Callable[..., A
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags that the user typed, as request fields."""
+    """The flags that the user typed, as request fields. Pictures still need `Client.with_uploads`."""
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in flags.items()
@@ -33,20 +37,29 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def flag_for(name: str, field: dict[str, Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    flag, words = name.replace("_", "-"), field.get("description", "")
+    flag, words = ONE_OF.get(name, name).replace("_", "-"), field.get("description", "")
+    metavar = "FILE" if name in PICTURES else None
     if default := field.get("default"):
+        default = "on" if default is True else default
         words += f" Default: {default:g}." if isinstance(default, float) else f" Default: {default}."
     match [form for form in field.get("anyOf", [field]) if form.get("type") != "null"]:
         case [{"type": "boolean"}]:
             return click.option(f"--{flag}/--no-{flag}", default=None, help=words)
         case [{"type": "array", "items": item}]:
-            return click.option(f"--{flag}", type=_type(item), multiple=True, help=f"{words} Repeatable.")
+            return click.option(
+                f"--{flag}",
+                name,
+                type=_type(item),
+                multiple=True,
+                metavar=metavar,
+                help=f"{words} Repeatable.",
+            )
         case [{"type": "object"}]:
             return click.option(f"--{flag}", multiple=True, callback=_pairs, metavar="KEY=VALUE", help=words)
         case [{"type": "number"}, {"type": "array"}]:
             return click.option(f"--{flag}", multiple=True, callback=_numbers, metavar="N[,N...]", help=words)
         case forms:
-            return click.option(f"--{flag}", type=_type(forms[0]), help=words)
+            return click.option(f"--{flag}", type=_type(forms[0]), metavar=metavar, help=words)
 
 
 def _type(form: dict[str, Any]) -> Any:

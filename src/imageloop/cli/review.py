@@ -1,43 +1,84 @@
 """`imageloop review`."""
 
 import re
+from contextlib import suppress
 
 import click
 
 from imageloop.cli.common import async_command, id_argument, json_option, say
 from imageloop.cli.delivery import show
-from imageloop.cli.own_worker import (
-    status_once_handled,
-)
+from imageloop.cli.own_worker import status_once_handled
 from imageloop.client import Client
 from imageloop.domain.model import parse
 from imageloop.domain.request import Review
+from imageloop.domain.run import Run
 from imageloop.errors import BadInput
+
+EDITS = "A change edits the picture."
+DRAWS_ANEW = "A change draws the picture anew, as this run's models can't edit."
+
+
+def _place(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, int]:
+    if text is None:
+        return {}
+    if not (place := re.fullmatch(r"([0-9]{1,2})\.([0-9])", text)):
+        raise click.BadParameter("give the round and the picture, such as 2.1")
+    return {"round": int(place[1]), "slot": int(place[2])}
+
+
+def _box(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        edges = dict(zip(("left", "top", "right", "bottom"), map(float, text.split(",")), strict=True))
+        if all(0 <= edge <= 1 for edge in edges.values()):
+            return edges
+    raise click.BadParameter("give four shares of the width and height; 0.5,0,1,0.5 is the top right quarter")
 
 
 @click.command()
 @id_argument
 @click.option("--approve", is_flag=True, help="Accept the best picture.")
-@click.option("--pick", metavar="ROUND.SLOT", help="Accept another picture, such as 2.1.")
-@click.option("--change", metavar="WORDS", help="Draw another round, steered by these words.")
+@click.option(
+    "--pick", metavar="ROUND.SLOT", callback=_place, help="Accept another picture, such as 2.1, or change it."
+)
+@click.option("--change", metavar="WORDS", help="Edit the picture as these words say, or draw it anew.")
+@click.option("--box", metavar="L,T,R,B", callback=_box, help="The part to change; each edge from 0 to 1.")
 @json_option
 @async_command
-async def review(run_id: str, approve: bool, pick: str | None, change: str | None, as_json: bool) -> None:
+async def review(
+    run_id: str,
+    approve: bool,
+    pick: dict[str, int],
+    change: str | None,
+    box: dict[str, float] | None,
+    as_json: bool,
+) -> None:
     """Answer a run that waits for review. With no answer, show its pictures."""
-    if change is not None and (approve or pick):
+    if change is not None and approve:
         raise BadInput("--change: ask for changes or accept a picture, not both")
-    answer: dict[str, object] = (
-        {"action": "approve"} if change is None else {"action": "change", "changes": change}
-    )
-    if pick is not None:
-        if not (place := re.fullmatch(r"([0-9]{1,2})\.([0-9])", pick)):
-            raise BadInput("--pick: give the round and the picture, such as 2.1")
-        answer |= {"round": int(place[1]), "slot": int(place[2])}
+    if box and change is None:
+        raise BadInput("--box: needs --change, to say what should change there")
 
     async with Client() as client:
-        if not approve and pick is None and change is None:
-            show(await client.status(run_id), as_json)
+        if not approve and not pick and change is None:
+            show(status := await client.status(run_id), as_json)
             say("Answer with --approve, --pick 2.1 or --change WORDS. `imageloop report` shows the pictures.")
+            if status.review == "waiting":
+                say(EDITS if await _edits(client, run_id) else DRAWS_ANEW)
             return
-        await client.review(run_id, parse(Review, answer))
+        asked = {"action": "approve"} if change is None else {"action": "change", "changes": change}
+        answer = parse(Review, {**asked, **pick, "box": box})
+        if change and (await client.status(run_id)).review == "waiting":
+            edits = await _edits(client, run_id)
+            if box and not edits:
+                raise BadInput(
+                    "--box: this run's models can't edit; leave it out to have the picture drawn anew"
+                )
+            say(EDITS if edits else DRAWS_ANEW)
+        await client.review(run_id, answer)
         show(await status_once_handled(client, run_id), as_json, rounds=False)
+
+
+async def _edits(client: Client, run_id: str) -> bool:
+    return Run(run_id, await client.events_so_far(run_id)).setup.editing.possible

@@ -49,8 +49,8 @@ async def run(
     prompt: str, new_id: str | None, out: Path | None, as_json: bool, detach: bool, **flags: Any
 ) -> int:
     """Draw a picture, check it, and repeat until it is right."""
-    request = parse(Request, {"prompt": prompt} | given(flags))
     async with Client() as client:
+        request = parse(Request, await client.with_uploads({"prompt": prompt} | given(flags)))
         return await run_request(client, request, new_id, out, as_json, detach)
 
 
@@ -62,6 +62,7 @@ async def run_request(
         if out:
             raise BadInput("--out: a detached run has no picture yet; give it to `imageloop result`")
         client.queue = _detached_queue(client)
+        await check_request(client, request, own_worker=False)
         await _announce(client, run_id := await client.submit(request, id=run_id))
         click.echo(json.dumps({"id": run_id}) if as_json else run_id)
         return 0
@@ -70,7 +71,7 @@ async def run_request(
     if finished:
         say(f"Run {run_id} has finished before; nothing is drawn again.")
         return await deliver(client, await client.ending(run_id), out, as_json)
-    check_request(client, request)
+    await check_request(client, request)
 
     is_open = False
     try:

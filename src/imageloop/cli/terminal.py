@@ -15,10 +15,10 @@ from rich.table import Table
 from rich.text import Text
 
 from imageloop import pictures
-from imageloop.cli.event_lines import NO_WORKER, lines_for
+from imageloop.cli.event_lines import NO_WORKER, lines_for, making
 from imageloop.client import Client
 from imageloop.domain.events import Event
-from imageloop.domain.phrases import doing
+from imageloop.domain.phrases import doing, nearness
 from imageloop.domain.result import Candidate, Vitals
 from imageloop.domain.run import Run
 from imageloop.domain.text import one_line
@@ -53,8 +53,8 @@ class Terminal:
                 self._labelled("prompt", event.prompt)
                 if event.negative_prompt:
                     self._labelled("negative", event.negative_prompt, "dim")
-            case "drawn":
-                self._labelled("drew", f"picture {event.round}.{event.slot}, seed {event.seed}", "dim")
+            case "drawn" if run:
+                self._labelled("edited" if event.parent else "drew", making(event, run), "dim")
             case "judged" if run:
                 await self._candidate(run.candidates[event.round, event.slot])
             case "problem":
@@ -87,7 +87,7 @@ class Terminal:
             headline.append("not judged", "yellow")
         else:
             verdict, colour = ("accepted", "green") if candidate.accepted else ("not accepted", "red")
-            headline.append(f"{candidate.score:.2f} {verdict}", colour)
+            headline.append(f"{nearness(candidate)}, {verdict}", colour)
         checks = Table.grid(padding=(0, 1))
         for check in candidate.checks:
             mark = Text("✓", "green") if check.passed else Text("✗", "red")

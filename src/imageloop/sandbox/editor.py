@@ -9,11 +9,10 @@ from dataclasses import replace
 from PIL import Image, ImageDraw
 
 from imageloop.sandbox.canvas import CAPTION, CELLS, also_shown, cell_box, draw_shape, stamp
-from imageloop.sandbox.scene import COLOURS, Shape, Want, wants
+from imageloop.sandbox.scene import COLOURS, Shape, Want, changed, unwanted, wants
 from imageloop.sandbox.sight import Box, find
 
 SUCCESS = 0.7
-_UNWANTED = re.compile(r"\b(free of|remove|erase|delete|without|no|not show)\b")
 _RECOLOUR = re.compile(
     rf"\b(?:make|turn|paint|colou?r) (?:it|them|this|(?:the|my) (?:(?P<old>\w+) )?(?P<noun>\w+?)s?)"
     rf" (?P<new>{'|'.join(COLOURS)})\b"
@@ -30,18 +29,19 @@ class Draft:
 
     def follow(self, instruction: str, prompt: str) -> bool:
         """Whether any of it was understood."""
-        understood = False
+        understood, described = False, wants(prompt)
         for clause in re.split(r"[?.;,\n]", instruction.lower()):
             for asked in _RECOLOUR.finditer(clause):
-                self.recolour(asked["noun"], asked["old"] if asked["old"] in COLOURS else None, asked["new"])
-                understood = True
-            wanted, *rest = _UNWANTED.split(_RECOLOUR.sub("", clause), maxsplit=1)
-            for want in wants(wanted):
-                self.meet(want, [*wants(prompt), *wants(instruction)])
-            for want in wants(rest[-1]) if rest else []:
+                self.recolour(asked["noun"], asked["old"], asked["new"], described)
+            wanted = wants(rest := _RECOLOUR.sub("", clause))
+            if not wanted and re.search(r"\bmove\b", rest):
+                wanted = [want for want in changed(described, rest) if want.side]
+            for want in wanted:
+                self.meet(want, [*described, *wants(instruction)])
+            for want in unwanted(rest):
                 for box in self.within(want.form, want.colour):
                     del self.shapes[box]
-            understood |= bool(wants(clause))
+            understood |= bool(wanted or unwanted(rest) or rest != clause)
         return understood
 
     def within(self, form: str | None = None, colour: str | None = None) -> list[Box]:
@@ -51,8 +51,10 @@ class Draft:
             if _overlap(box, self.area) and form in (None, shape.form) and colour in (None, shape.colour)
         ]
 
-    def recolour(self, noun: str | None, old: str | None, new: str) -> None:
-        boxes = self.within(noun and Want(noun).form, old)
+    def recolour(self, noun: str | None, old: str | None, new: str, described: list[Want]) -> None:
+        """With no noun it is the first thing that the prompt describes, or else all that can change."""
+        noun = noun or next((want.noun for want in described if self.within(want.form)), None)
+        boxes = self.within(noun and Want(noun).form, old if old in COLOURS else None)
         for box in boxes:
             self.shapes[box] = replace(self.shapes[box], colour=new)
         if not boxes:
