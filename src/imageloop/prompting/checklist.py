@@ -9,14 +9,13 @@ from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
 from imageloop.prompting import plain_checks
 from imageloop.prompting.ask import ask
-from imageloop.prompting.checks_request import checks_request
+from imageloop.prompting.checks_request import MAX_WRITTEN, checks_request
 from imageloop.prompting.quotes import bare, is_in
 from imageloop.prompting.replaced import standing
 from imageloop.prompting.replies import Written, read_checks
 from imageloop.providers.base import Chat
 from imageloop.providers.service import Service
 
-MAX_WRITTEN = 16
 MAX_QUOTE = 200  # A run's history holds the checks once for each picture.
 # Of too many checks, the lowest numbers stay: generators miss those most often. Other kinds rank last.
 RANKS = {"lettering": 0, "count": 0, "position": 0, "object": 1, "absent": 1, "style": 1, "defect": 1}

@@ -11,21 +11,25 @@ from imageloop.prompting.replaced import ASK_FOR_REPLACED
 from imageloop.prompting.replies.checks import MAX_OFFERED
 from imageloop.providers.base import Ask
 
+MAX_WRITTEN = 16
+
 # No worked example: a weak model would echo it.
-INSTRUCTIONS = """\
+INSTRUCTIONS = f"""\
 Write the yes/no checks that a picture must pass to be what the user asks for below. Check all that they ask \
-to see, one fact a check, each fact once, and nothing they did not ask for. "Yes" must mean correct.
+to see, one fact a check, each fact once, and nothing they did not ask for. "Yes" must mean correct. \
+Only {MAX_WRITTEN} checks are kept. If one fact a check would make more, join a thing and its details in one question \
+until {MAX_WRITTEN} hold everything; lettering, counts and positions keep checks of their own.
 The kinds are
-- object, a thing or place is there. Leave it out for a thing that has a count.
+- object, a thing or place is there. Leave it out for one that has a count, or that a relation brings in.
 - attribute, its colour, material, state or action; the light or weather.
 - count, a stated number of things ("a" is none).
 - position, left, right, above, below, or a place in the frame.
 - relation, any other link between things, such as on, in, holding or wearing.
 - lettering, the exact text, untranslated.
-- absent, something unwanted is not there.
+- absent, something unwanted is not there. Its subject is the unwanted thing, and whose, if that matters.
 - style, the medium, look or view.
-- defect, one check that bodies are well formed if people or animals are asked for, and one that letters \
-are not garbled if lettering is. Allow for any oddity that the user wants.
+- defect, one check for no extra, missing or misshapen body parts if people or animals are asked for, and \
+one for no garbled letters if lettering is. Allow for any oddity that the user wants.
 Write no check for what a viewer could not confirm, or what only steers a generator: cameras, lenses, film \
 stocks, resolution, praise, artists' and sites' names, the picture's purpose, weights, --parameters.
 "quote" is the few consecutive words of the user's that ask for it, copied exactly, in their language. \
@@ -33,8 +37,8 @@ stocks, resolution, praise, artists' and sites' names, the picture's purpose, we
 in singular English; a count or a position keeps the adjectives that pick them out. "relation" is \
 "left of", "right of", "above" or "below", for a position between two things. "count" is an exact number. \
 Use null where they don't apply.
-Reply with JSON on one line, \
-{"checks":[{"kind":"","quote":"","question":"","subject":null,"relation":null,"object":null,"count":null}]}"""
+Reply with JSON on one line, {{"checks":[{{"kind":"","quote":"","question":"",\
+"subject":null,"relation":null,"object":null,"count":null}}]}}"""
 MUST = 'Check each "Must show" item too, and quote it whole.'
 GIVEN = 'The "Must not show" and "Already asked" items have their checks, so write none for them.'
 STEERING = 'Add "steering":[] to the JSON, listing the parts of "Style" that get no check.'
