@@ -45,9 +45,9 @@ FIELDS = {
     "max_images": Field("Most pictures", "number", "no limit"),
     "max_tokens": Field("Most tokens", "number", "no limit"),
     "max_seconds": Field("Most seconds", "number", "no limit"),
-    "patience": Field("Most rounds with no gain", "number", "no limit"),
+    "patience": Field("Patience, in rounds", "number", "no limit"),
     "review": Field("Wait for my approval", "flag"),
-    "review_timeout": Field("Seconds to wait for it", "number", "a week"),
+    "review_timeout": Field("Seconds for approval", "number", "a week"),
 }
 
 

@@ -63,6 +63,13 @@ class RunView:
         return f"{own}; and {phrases.counted(len(kept), 'kept round')} with {pictures}"
 
     @property
+    def unseen(self) -> int:
+        """Draws that the usage counts, and that the page has no picture for."""
+        at_rest = self.status.state != "running" or self.awaits_review
+        shown = sum(len(each.candidates) for each in self.rounds if not each.kept)
+        return max(self.status.usage.images - shown, 0) if at_rest else 0
+
+    @property
     def awaits_review(self) -> bool:
         status = self.status
         waits = status.state == "running" and status.review == "waiting"

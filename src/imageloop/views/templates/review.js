@@ -44,7 +44,6 @@ document.addEventListener("input", showBox);
 
 document.addEventListener("click", (event) => {
   if (event.target.id === "unmark") setBox([]);
-  if (event.target.matches("#marking:not([open]) summary")) byId("large").scrollIntoView({ block: "nearest" });
   const choice = event.target.closest("[data-pick]");
   if (choice && byId("changes")?.value && !event.ctrlKey && !event.metaKey) { // In place, so that the words stay
     event.preventDefault();
