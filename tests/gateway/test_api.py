@@ -90,7 +90,12 @@ def test_the_list_is_paged_with_open_runs_first_and_cancel_ends_one(web):
         listed += [run["id"] for run in page["runs"]]
         if not (after := page["next"] and {"after": page["next"]}):
             break
-    assert listed[:6] == (ended + still_open)[::-1] and len(set(listed)) == len(listed)
+    newest_first = zip(
+        still_open[::-1], ended[::-1], strict=True
+    )  # Open runs leave half of a page to the others.
+    assert listed[:6] == [run_id for page in newest_first for run_id in page] and len(set(listed)) == len(
+        listed
+    )
 
     for run_id in still_open:
         assert web.post(f"/v1/runs/{run_id}/cancel").status_code == 202

@@ -57,7 +57,7 @@ def html_of(*events, **status):
 
 def text_of(*events, **status):
     main = html_of(*events, **status).partition("<main>")[2]
-    return " ".join(unescape(re.sub("<[^>]*>", "", main)).split())
+    return " ".join(unescape(re.sub("<[^>]*>", "", main.replace("</p>", " "))).split())
 
 
 def test_the_prompts_changes_are_shown_word_by_word():
