@@ -11,6 +11,7 @@ from imageloop.domain.setup import Editing
 from imageloop.providers.base import Order
 from imageloop.providers.checkpoints import SelfHosted, strength
 from imageloop.providers.common import (
+    DEFAULT_STEPS,
     from_base64,
     given,
     meanwhile,
@@ -129,7 +130,7 @@ class Automatic1111(SelfHosted):
         """Names are checked here, because the server would draw with a substitute and say nothing."""
         role = self.role
         return given(
-            steps=role.steps or self.family.steps,
+            steps=role.steps or DEFAULT_STEPS,
             cfg_scale=role.guidance,
             sampler_name=await self._sampler(role.sampler) if role.sampler else None,
             override_settings={"sd_model_checkpoint": await self._checkpoint()} if role.model else None,

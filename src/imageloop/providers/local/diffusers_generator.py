@@ -1,30 +1,66 @@
-"""SDXL in this process. This side is async and light; `sdxl_pipeline` blocks and imports torch."""
+"""A diffusers model in this process. This side is async and light; `pipelines` blocks and imports torch."""
 
 import asyncio
+import json
+import re
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from imageloop.providers.base import Generator, Order
+from imageloop.domain.setup import Editing
+from imageloop.providers.base import Order
+from imageloop.providers.checkpoints import Family, SelfHosted, around, family_of
 from imageloop.providers.local.latent_notes import LatentNotes
 from imageloop.providers.local.loading import Loader, in_background
 from imageloop.providers.progress import progress
 from imageloop.roles import Role
 
 if TYPE_CHECKING:
-    from imageloop.providers.local.sdxl_pipeline import Sdxl
+    from imageloop.providers.local.pipelines import Pipelines
+
+# By a model's name or its pipeline's
+FOLLOWS_INSTRUCTIONS = re.compile("kontext", re.IGNORECASE)
+REPAINTS = re.compile("stable.?diffusion|sd|xl|flux|qwen", re.IGNORECASE)
 
 
 class Stopped(Exception):
     """Raised in the drawing thread, to leave the denoising loop."""
 
 
-class DiffusersSdxl(Generator):
+class Diffusers(SelfHosted):
+    neighbours: Sequence[Role] = ()
+
     def __init__(self, role: Role) -> None:
         super().__init__(role)
-        self._loader: Loader[Sdxl] = Loader()
-        self._thread = ThreadPoolExecutor(1, "sdxl")  # A pipeline draws one picture at a time.
+        self._loader: Loader[Pipelines] = Loader()
+        self._thread = ThreadPoolExecutor(1, "diffusers")  # A pipeline draws one picture at a time.
         self._drawing: dict[str, Future[bytes]] = {}
+
+    @cached_property
+    def _name(self) -> str:
+        """What tells its family: in a folder the pipeline's class, and on the hub the model's name."""
+        return str(self._stored("model_index.json").get("_class_name", self.role.model))
+
+    @cached_property
+    def family(self) -> Family:
+        family = family_of(self._name)
+        match (self._stored("unet/config.json") or self._stored("transformer/config.json")).get(
+            "sample_size"
+        ):
+            case int(latents) if latents < 128:  # Trained on less than a megapixel
+                return replace(family, sizes=around(latents * 8))
+        return family
+
+    @property
+    def editing(self) -> Editing:
+        if FOLLOWS_INSTRUCTIONS.search(self._name):
+            return Editing(instruction=True)
+        return Editing(mask=self.role.name == "editor" or bool(REPAINTS.search(self._name)))
 
     async def load(self) -> None:
         await self._model()
@@ -40,7 +76,9 @@ class DiffusersSdxl(Generator):
                 raise Stopped
             status.step(done, total)
 
-        drawing = self._drawing[order.job_id] = self._thread.submit(model.draw, order, on_step)
+        drawing = self._drawing[order.job_id] = self._thread.submit(
+            model.draw, order, on_step, instructed=self.editing.instruction
+        )
         drawing.add_done_callback(lambda _: self._forget(order, drawing))
         picture = asyncio.wrap_future(drawing)
         try:
@@ -70,17 +108,25 @@ class DiffusersSdxl(Generator):
         if self._drawing.get(order.job_id) is drawing:
             del self._drawing[order.job_id]
 
-    async def _model(self) -> "Sdxl":
-        return await self._loader.get(self.role, lambda: _pipeline_class()(self.role))
+    async def _model(self) -> "Pipelines":
+        return await self._loader.get(self.role, lambda: _pipeline_class()(self.role, self.neighbours))
+
+    def _stored(self, file: str) -> dict[str, Any]:
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((Path(self.role.model) / file).read_bytes()))
+        return {}
 
 
-def _pipeline_class() -> "type[Sdxl]":
+DiffusersSdxl = Diffusers
+
+
+def _pipeline_class() -> "type[Pipelines]":
     import diffusers
     import transformers
 
     for library in (diffusers, transformers):  # Their notices would break into the run's progress.
         library.utils.logging.set_verbosity_error()
         library.utils.logging.disable_progress_bar()
-    from imageloop.providers.local.sdxl_pipeline import Sdxl
+    from imageloop.providers.local.pipelines import Pipelines
 
-    return Sdxl
+    return Pipelines
