@@ -14,8 +14,8 @@ from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.request import Named, Request
 from imageloop.domain.result import Status
 from imageloop.errors import Conflict
+from imageloop.kinds import IN_PROCESS
 from imageloop.roles import ROLES
-from imageloop.settings import IN_PROCESS
 from imageloop.storage.files import check_writable
 
 WEBHOOK_SECONDS = 3

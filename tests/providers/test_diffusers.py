@@ -207,7 +207,8 @@ async def test_offloading_changes_no_picture(make, tiny_sdxl, monkeypatch, offlo
     monkeypatch.setattr(offloading, "offloading", lambda *_: offloaded)
     for wanted in edits():
         assert await lean.draw(wanted) == await whole.draw(wanted)
-    assert hasattr(lean._loader._loading.result().pipeline.unet, "_hf_hook")
+    unet = lean._loader._loading.result().pipeline.unet
+    assert hasattr(unet, "_hf_hook" if offloaded == "idle parts" else "_diffusers_hook")
 
 
 @slow

@@ -6,7 +6,6 @@ import uuid
 import zlib
 from base64 import b64encode
 from contextlib import suppress
-from email import message_from_bytes
 from hashlib import sha1
 from urllib.parse import parse_qsl, urlsplit
 
@@ -135,10 +134,8 @@ class FakeComfyUI(Wire):
         return Answer("404: Not Found", 404)
 
     def _upload(self, call):
-        form = message_from_bytes(f"Content-Type: {call.headers['content-type']}\n\n".encode() + call.body)
-        parts = {part.get_param("name", header="content-disposition"): part for part in form.get_payload()}
-        kind, name = parts["type"].get_payload(), f"{len(self.uploads)} {parts['image'].get_filename()}"
-        self.uploads[f"{name} [{kind}]"] = parts["image"].get_payload(decode=True)
+        [kind], [image], name = call.form["type"], call.form["image"], f"upload ({len(self.uploads)}).png"
+        self.uploads[f"{name} [{kind}]"] = image
         return {"name": name, "subfolder": "", "type": kind}  # Renamed, as on a clash
 
     def _submit(self, body):

@@ -18,7 +18,9 @@ def build_tiny(folder, name):
     clip = hf.CLIPTextConfig(
         vocab_size=len(words), num_hidden_layers=2, bos_token_id=0, eos_token_id=1, **sizes
     )
-    t5 = hf.T5EncoderModel(hf.T5Config(vocab_size=len(words), d_model=16, d_kv=4, d_ff=8, num_layers=1, num_heads=2))
+    t5 = hf.T5EncoderModel(
+        hf.T5Config(vocab_size=len(words), d_model=16, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    )
     blocks = {"num_layers": 1, "attention_head_dim": 8, "num_attention_heads": 2, "joint_attention_dim": 16}
     parts = {
         "tokenizer": tokenizer,

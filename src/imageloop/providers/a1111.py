@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 
 from imageloop.domain.setup import Editing
 from imageloop.providers.base import Order
-from imageloop.providers.checkpoints import SelfHosted, strength
 from imageloop.providers.common import (
     DEFAULT_STEPS,
     from_base64,
@@ -20,9 +19,12 @@ from imageloop.providers.common import (
     reading,
 )
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
+from imageloop.providers.families import Family, FamilyGenerator
 from imageloop.providers.http import Http
 from imageloop.providers.progress import progress
 from imageloop.providers.prompt_syntax import for_a1111
+from imageloop.providers.repainting import strength
+from imageloop.providers.sizes import ANY
 from imageloop.roles import Role
 
 POLL_SECONDS = 1.0
@@ -57,10 +59,14 @@ class Watch:
     cut_short: bool = False
 
 
-class Automatic1111(SelfHosted):
+class Automatic1111(FamilyGenerator):
     def __init__(self, role: Role) -> None:
         super().__init__(role)
         self.http = Http(role, basic_auth=True)
+
+    @property
+    def family(self) -> Family:
+        return Family(ANY) if self.role.sandbox else super().family
 
     @property
     def editing(self) -> Editing:
@@ -95,7 +101,7 @@ class Automatic1111(SelfHosted):
 
     async def _api(self, method: str, route: str, **options: Any) -> Any:
         try:
-            return await self.http.json(method, f"{self.role.url}/sdapi/v1/{route}", **options)
+            return await self.http.json(method, self.role.endpoint(f"/sdapi/v1/{route}"), **options)
         except Rejected as error:
             if error.status == 404:
                 raise Rejected(f"{error}, and that the server was started with --api", 404) from None
@@ -204,6 +210,6 @@ class Automatic1111(SelfHosted):
 
     async def _optional(self, method: str, path: str, **options: Any) -> Any:
         try:
-            return await self.http.json(method, self.role.url + path, timeout=5, **options)
+            return await self.http.json(method, self.role.endpoint(path), timeout=5, **options)
         except ProviderError:
             return None

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from imageloop.domain.request import sides_of
 from imageloop.domain.setup import PromptStyle
 from imageloop.providers.base import Generator
-from imageloop.providers.common import DEFAULT_STEPS
 from imageloop.providers.sizes import SDXL, Sizes
 
 
@@ -16,13 +15,12 @@ class Family:
     prompt_style: PromptStyle = "clip"
     prompt_length: int = 4000
     ignores: frozenset[str] = frozenset()
-    steps: int | None = DEFAULT_STEPS  # None: the back end's own
 
 
 def around(side: int, largest: float = 1.5) -> Sizes:
     """For a model that draws best at the area of a square with this side, and up to `largest` times that."""
     area = max(side, 64) ** 2
-    step = 64 if side >= 512 else 8
+    step = 64 if side >= 512 else 16
     return Sizes(step=step, min_area=area * 2 // 3, max_area=int(area * largest), max_side=max(side, 64) * 2)
 
 

@@ -12,21 +12,22 @@ from imageloop import pictures
 from imageloop.domain.setup import Editing
 from imageloop.errors import BadInput
 from imageloop.providers.base import Order
-from imageloop.providers.checkpoints import Family, SelfHosted, family_of, strength
 from imageloop.providers.comfyui.graph import Graph
 from imageloop.providers.comfyui.nodes import BadGraph, Nodes, read
 from imageloop.providers.comfyui.server import Server
 from imageloop.providers.comfyui.standard import STANDARD, repainting
 from imageloop.providers.common import meanwhile, not_on_offer, quoted
 from imageloop.providers.errors import Busy, Down, ProviderError, Refused, Rejected
+from imageloop.providers.families import Family, FamilyGenerator, family_of
 from imageloop.providers.jobs import Job, JobFailed, JobGenerator, Pending
+from imageloop.providers.repainting import strength
 from imageloop.roles import Role
 
 POLL_SECONDS = 0.5
 SPECIAL_CHECKPOINTS = ("refiner", "inpaint", "turbo", "lightning", "hyper", "lcm")
 
 
-class ComfyUI(JobGenerator, SelfHosted):
+class ComfyUI(JobGenerator, FamilyGenerator):
     service_name, finds_own_jobs = "ComfyUI", True
 
     def __init__(self, role: Role) -> None:

@@ -7,11 +7,11 @@ from uuid import uuid4
 
 from imageloop.domain.setup import Editing
 from imageloop.providers.base import Order
-from imageloop.providers.checkpoints import Family, around, family_of
 from imageloop.providers.comfyui.loaders import Loaders
 from imageloop.providers.comfyui.nodes import BadGraph, Nodes, Place, Wiring
 from imageloop.providers.comfyui.sizing import Sizing
 from imageloop.providers.comfyui.texts import Texts
+from imageloop.providers.families import Family, around, family_of
 from imageloop.roles import Role
 
 EDITING_NODES = ("ReferenceLatent", "TextEncodeQwenImageEdit", "InstructPixToPixConditioning")

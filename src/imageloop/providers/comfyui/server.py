@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from imageloop.providers.comfyui.nodes import Nodes
-from imageloop.providers.common import quoted, reading
+from imageloop.providers.common import quote, reading
 from imageloop.providers.errors import Rejected
 from imageloop.providers.http import Http, tls
 from imageloop.providers.jobs import JobFailed
@@ -71,7 +71,7 @@ class Server:
 
     async def recent_outcome(self, job_id: str) -> Any:
         """For a job whose `prompt_id` we never learnt."""
-        history = await self._json("GET", "/history", params={"max_items": RECENT_JOBS})
+        history = await self._json("GET", f"/history?max_items={RECENT_JOBS}")
         with reading(self.role, "history"):
             ours = [entry for entry in history.values() if _is_ours(entry["prompt"], job_id)]
         return ours[-1] if ours else None
@@ -88,7 +88,9 @@ class Server:
             file = next((file for file in saved if job_id in file["filename"]), saved[-1])
             where = {name: file[name] for name in ("filename", "subfolder", "type")}
         try:
-            return await self.http.send("GET", f"{self.role.url}/view", params=where, timeout=CALL_SECONDS)
+            return await self.http.send(
+                "GET", self.role.endpoint(f"/view?{urlencode(where)}"), timeout=CALL_SECONDS
+            )
         except Rejected as error:
             if error.status == 404:
                 raise JobFailed(f"{self.role.label} no longer has the job's picture") from None
@@ -120,10 +122,10 @@ class Server:
 
     async def listen(self, job_id: str, ended: asyncio.Event) -> None:
         """Report steps, and set `ended` early. Polling works without this, so it never fails."""
-        url = self.role.url
+        url = self.role.endpoint(f"/ws?clientId={job_id}")
         with suppress(OSError, WebSocketException, ImportError):  # A SOCKS proxy needs another package.
             async with _Socket(
-                f"ws{url.removeprefix('http')}/ws?clientId={job_id}",
+                f"ws{url.removeprefix('http')}",
                 additional_headers=self.http.headers(url),
                 ssl=tls() if url.startswith("https") else None,
                 proxy=may_use_proxy(url) or None,
@@ -136,10 +138,10 @@ class Server:
                         _hear(frame, ended)
 
     async def _json(self, method: str, path: str, **options: Any) -> Any:
-        return await self.http.json(method, self.role.url + path, timeout=CALL_SECONDS, **options)
+        return await self.http.json(method, self.role.endpoint(path), timeout=CALL_SECONDS, **options)
 
     async def _tell(self, path: str, body: dict[str, Any]) -> None:
-        await self.http.send("POST", self.role.url + path, json=body, timeout=CALL_SECONDS)
+        await self.http.send("POST", self.role.endpoint(path), json=body, timeout=CALL_SECONDS)
 
 
 class _Socket(connect):

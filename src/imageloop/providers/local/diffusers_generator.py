@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from imageloop.domain.setup import Editing
 from imageloop.providers.base import Order
-from imageloop.providers.checkpoints import Family, SelfHosted, around, family_of
+from imageloop.providers.families import Family, FamilyGenerator, around, family_of
 from imageloop.providers.local.latent_notes import LatentNotes
 from imageloop.providers.local.loading import Loader, in_background
 from imageloop.providers.progress import progress
@@ -32,7 +32,7 @@ class Stopped(Exception):
     """Raised in the drawing thread, to leave the denoising loop."""
 
 
-class Diffusers(SelfHosted):
+class Diffusers(FamilyGenerator):
     neighbours: Sequence[Role] = ()
 
     def __init__(self, role: Role) -> None:

@@ -33,7 +33,7 @@ def place(pipeline: Any, device: Any, neighbours: Sequence[Role]) -> None:
         case "idle parts":
             pipeline.enable_model_cpu_offload(device=device)
         case "idle layers":
-            pipeline.enable_sequential_cpu_offload(device=device)
+            pipeline.enable_group_offload(device, offload_type="leaf_level", exclude_modules="vae")
             pipeline.vae.enable_tiling()
 
 

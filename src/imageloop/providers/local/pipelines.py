@@ -11,13 +11,13 @@ import torch
 
 from imageloop import pictures
 from imageloop.providers.base import Order
-from imageloop.providers.checkpoints import strength
 from imageloop.providers.common import DEFAULT_STEPS, given, not_on_offer, quoted
 from imageloop.providers.errors import Flaky, Rejected
 from imageloop.providers.local.latent_notes import LatentNotes
 from imageloop.providers.local.offloading import place
 from imageloop.providers.local.resuming import Resumed, Tensors, packed, stamp_of, unpacked
 from imageloop.providers.prompt_syntax import without_tags
+from imageloop.providers.repainting import strength
 from imageloop.roles import Role
 
 # A checkpoint holds all the state that these keep from one step to the next.

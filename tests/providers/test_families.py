@@ -1,6 +1,6 @@
 import pytest
 
-from imageloop.providers.checkpoints import family_of
+from imageloop.providers.families import family_of
 
 
 @pytest.mark.parametrize(
