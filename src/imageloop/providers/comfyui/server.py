@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from imageloop.providers.comfyui.nodes import Nodes
-from imageloop.providers.common import quote, reading
+from imageloop.providers.common import quoted, reading
 from imageloop.providers.errors import Rejected
 from imageloop.providers.http import Http, tls
 from imageloop.providers.jobs import JobFailed
