@@ -17,13 +17,13 @@ ENDINGS = {
 }
 
 
-def manifest_of(run_id, image, prompt="a cat", *, ending="accepted", ago=0, at=None, batch=None, **request):
+def manifest_of(run_id, drawn, prompt="a cat", *, ending="accepted", ago=0, at=None, batch=None, **request):
     at, request = at or datetime.now(UTC) - timedelta(seconds=ago), Request(prompt=prompt, **request)
     (state, reason), place = ENDINGS[ending], {"at": at, "round": 1, "slot": 1}
     events = [
         Started(at=at, request=request, round=1, format=FORMAT),
         Listed(at=at, round=1, questions=[f"Is there a thing {number}?" for number in range(5)]),
-        Drawn(**place, seed=1, image=image),
+        Drawn(**place, seed=1, image=drawn),
         Judged(
             **place, score=0.5, probabilities=[1, 1, 1, 1, float(ending == "accepted")], default_threshold=0.5
         ),

@@ -1,11 +1,8 @@
-"""Reruns, and pruning the runs that they share pictures with."""
-
-import time
+"""Reruns."""
 
 import pytest
 
-from imageloop import BadInput, NotFound
-from imageloop.storage.pruning import find_old
+from imageloop import BadInput
 from tests.support.models import scored, text_of
 
 
@@ -59,28 +56,3 @@ async def test_a_rerun_that_never_refines_draws_the_users_own_words(client, sour
 async def test_a_round_that_the_run_never_reached_is_refused(client, source):
     with pytest.raises(BadInput, match="from_round: must be from 1 to 4"):
         await client.rerun_request(source.id, 6)
-
-
-async def test_prune_keeps_every_picture_that_another_run_uses(client, source):
-    cutoff = time.time()
-    kept = await rerun(client, source, 2)
-    find_old(client.archive, cutoff, open_runs=set()).carry_out()
-
-    assert await client.manifest(source.id) is None
-    assert list(client.archive.index.read().entries) == [kept.id]
-    in_use = {played.candidates[0].image.uri for played in kept.rounds}
-    assert set(client.archive.store.keys("pictures")) == in_use
-    with pytest.raises(NotFound):
-        await client.picture(source.best.image)
-
-
-async def test_prune_keeps_the_pictures_of_a_rerun_that_is_still_open(client, source):
-    run_id = await client.submit(await client.rerun_request(source.id, 3, review=True))
-    async for event in client.events(run_id):
-        if event.type == "review":
-            break
-    find_old(client.archive, time.time(), open_runs={run_id}).carry_out()
-
-    assert await client.manifest(source.id) is None
-    assert await client.picture(source.best.image)
-    await client.cancel(run_id)

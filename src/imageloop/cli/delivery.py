@@ -1,10 +1,12 @@
 """Handing a result to the user: the picture in a file, the result on standard output, an exit status."""
 
+import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from imageloop.cli.common import ACCEPTED, FAILED, NOT_ACCEPTED, print_json, say
+from imageloop.cli.common import ACCEPTED, FAILED, NOT_ACCEPTED, print_json, say, say_error
 from imageloop.cli.event_lines import NO_WORKER, judgement, status_lines
 from imageloop.client import Client
 from imageloop.domain.phrases import standing, totals
@@ -26,11 +28,13 @@ def show(status: Status, as_json: bool, *, rounds: bool = True) -> None:
 async def deliver(client: Client, result: Status, out: Path | None, as_json: bool) -> int:
     path = None
     if result.best:
-        path = await client.save(
-            result, out if out and not out.is_dir() else await _free_path(client, result, out)
-        )
+        path = out if out and not out.is_dir() else await _free_path(client, result, out)
+        was = _digest(path)
+        await client.save(result, path)
+        if was and was != _digest(path):
+            say(f"Replaced {path}" + ("." if result.accepted else ", with a picture that was not accepted."))
     if result.error:
-        say(f"Error: {result.error}")
+        say_error(result.error)
     else:
         best = f" Best: {judgement(result.best)}" if result.best and not result.accepted else ""
         say(f"{standing(result)} ({totals(result)}).{best}")
@@ -39,6 +43,15 @@ async def deliver(client: Client, result: Status, out: Path | None, as_json: boo
     elif path and path.is_file() and not path.is_relative_to("/dev"):
         click.echo(path.absolute())
     return exit_status(result)
+
+
+def _digest(path: Path) -> str | None:
+    """Of a file that has something in it. A shell's `>` leaves an empty one behind /dev/stdout."""
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
 
 
 async def _free_path(client: Client, result: Status, folder: Path | None) -> Path:

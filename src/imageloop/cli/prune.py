@@ -1,20 +1,15 @@
 """`imageloop prune`."""
 
-import asyncio
 import re
 import time
 
 import click
 
-from imageloop.cli.common import (
-    async_command,
-    say,
-)
-from imageloop.client import Client
+from imageloop.cli.common import async_command, say
+from imageloop.client import Client, pruning
 from imageloop.domain.phrases import counted
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput
-from imageloop.storage.pruning import find_old
 
 SECONDS_IN = {"s": 1, "min": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400}
 
@@ -28,18 +23,10 @@ async def prune(older_than: str, dry_run: bool) -> None:
     if not (age := re.fullmatch(r"([0-9]{1,9}) ?(min|[shdw]?)", older_than)):
         raise BadInput("--older-than: give an age such as 30d, 12h, 2w or 90min")
     async with Client() as client:
-        if not await client.shares_store():
-            raise BadInput(
-                "this machine doesn't have the cluster's store; prune on a worker, or set IMAGELOOP_STORE"
-            )
-        cluster = await client.cluster()
-        before = time.time() - int(age[1]) * SECONDS_IN[age[2]]
-        pruning = await asyncio.to_thread(find_old, client.archive, before, set(await cluster.open_runs()))
-        if not dry_run:
-            for run_id in pruning.runs:  # First, so that no history is left that names a deleted picture.
-                await cluster.forget(run_id)
-            await asyncio.to_thread(pruning.carry_out)
-    for run_id in pruning.runs:
-        click.echo(one_line(run_id, 1000))
-    what = f"{counted(len(pruning.runs), 'run')} and {counted(len(pruning.pictures), 'picture')}"
+        done = await pruning.prune(client, time.time() - int(age[1]) * SECONDS_IN[age[2]], dry_run=dry_run)
+    for run in done.runs:
+        click.echo(one_line(run.id, 1000))
+    for warning in done.warnings:
+        say(f"Note: {warning}")
+    what = f"{counted(len(done.runs), 'run')} and {counted(len(done.pictures), 'picture')}"
     say(f"Would delete {what}." if dry_run else f"Deleted {what}.")

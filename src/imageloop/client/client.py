@@ -95,6 +95,10 @@ class Client:
                 raise Conflict.other_request(run_id)
             return run_id
         queue = self.queue or await self._service_queue()
+        if (request.pictures or request.rerun) and await self.shares_store():
+            source = request.rerun.id if request.rerun else None
+            with suppress(Unavailable):  # The run may wait long for a worker, and `prune` come first.
+                await asyncio.to_thread(self.archive.hold, request.pictures, by=run_id, source=source)
         await (await self.cluster()).start(run_id, request, queue, batch)
         return run_id
 
@@ -221,7 +225,7 @@ class Client:
             else await asyncio.to_thread(read_picture_file, Path(picture))
         )
         data, image = await asyncio.to_thread(prepared, raw)
-        await asyncio.to_thread(self.archive.store.put, image.uri, data)
+        await asyncio.to_thread(self.archive.keep_picture, image.uri, data)
         return image
 
     async def with_uploads(self, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -46,9 +46,11 @@ class Cluster:
 
     def shares_store(self, archive: Archive) -> bool:
         """A laptop's own runs are not a cluster's, whatever their ids."""
-        return bool(self.settings.store) or archive.serves(
-            cluster_name(self._config["target_host"], self._config["namespace"])
-        )
+        return bool(self.settings.store) or archive.serves(self._name)
+
+    def is_sole_user(self, archive: Archive) -> bool:
+        """Whether no other Temporal's runs are in the store."""
+        return not archive.other_clusters(self._name) and not Embedded(self.settings).may_have_runs()
 
     def may_have_runs(self) -> bool:
         return True
@@ -64,6 +66,10 @@ class Cluster:
 
     def serving(self, queues: Sequence[str]) -> AbstractContextManager[None]:
         return nullcontext()
+
+    @property
+    def _name(self) -> str:
+        return cluster_name(self._config["target_host"], self._config["namespace"])
 
     @cached_property
     def _config(self) -> dict[str, Any]:
@@ -101,6 +107,9 @@ class Embedded:
     def shares_store(self, archive: Archive) -> bool:
         return True
 
+    def is_sole_user(self, archive: Archive) -> bool:
+        return not archive.other_clusters() and not self.settings.store
+
     def may_have_runs(self) -> bool:
         return (self.settings.home / "embedded" / "temporal.db").exists()
 
@@ -135,7 +144,7 @@ class Embedded:
 
     def last_served_with(self) -> str | None:
         """The own queue, and so the providers, of the last `worker` or `serve`."""
-        return self._served_with.read_text() if self._served_with.exists() else None
+        return self._served_with.read_text(errors="replace") if self._served_with.exists() else None
 
 
 def choose(settings: Settings, client: "Client | None") -> Cluster | Embedded:

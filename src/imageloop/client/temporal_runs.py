@@ -9,7 +9,11 @@ from datetime import timedelta
 from functools import partial
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, DescribeNamespaceRequest
+from temporalio.api.workflowservice.v1 import (
+    DeleteWorkflowExecutionRequest,
+    DescribeNamespaceRequest,
+    SignalWorkflowExecutionRequest,
+)
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import Priority, WorkflowIDReusePolicy
 from temporalio.converter import DataConverter
@@ -78,11 +82,7 @@ class TemporalRuns:
             raise Conflict.other_providers(run_id)
 
     async def read(self, run_id: str) -> Reader:
-        reader = Reader(run_id, self._converter(run_id))
-        with self.reported(run_id):
-            async for record in self.client.get_workflow_handle(run_id).fetch_history_events():
-                await reader.read(record)
-        return reader
+        return (await self._read_signals(run_id))[0]
 
     async def request(self, run_id: str) -> Request | None:
         with self.reported(run_id):
@@ -140,14 +140,45 @@ class TemporalRuns:
                 await handle.cancel()
 
     async def review(self, run_id: str, review: Review) -> None:
-        """By signal, which needs no worker, after the checks that the workflow will make."""
-        reader = await self.read(run_id)
-        run = reader.run()
-        if not run or reader.unread:
+        """By signal, which needs no worker, after the checks that the workflow will make.
+
+        Answers to one review share a request id, and Temporal keeps the first signal that has it.
+        """
+        reader, signals = await self._read_signals(run_id)
+        if not (run := reader.run()) or reader.unread:
             raise Conflict(f"run {run_id} is not waiting for a review")
         check_review(run, review)
+        sender, reviews = (
+            f"{self.client.identity} {uuid.uuid4()}",
+            sum(each.type == "review" for each in run.events),
+        )
+        signal = SignalWorkflowExecutionRequest(
+            namespace=self.client.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=run_id),
+            signal_name="review",
+            input=await self._converter(run_id).encode_wrapper([review.model_dump(mode="json")]),
+            identity=sender,
+            request_id=f"review-{reviews}-after-{len(signals)}-signals",
+        )
+        with suppress(NotFound), self.reported(run_id):  # Not found: another answer has ended the run.
+            await self.client.workflow_service.signal_workflow_execution(signal, retry=True)
+        # While a worker has a task in hand, Temporal holds a signal back from the history.
+        while len(after := (found := await self._read_signals(run_id))[1]) == len(signals):
+            if found[0].status().state != "running":
+                break
+            await asyncio.sleep(0.1)
+        if after[len(signals) :][:1] != [sender]:
+            raise Conflict(f"run {run_id} is not waiting for a review: another answer came first")
+
+    async def _read_signals(self, run_id: str) -> tuple[Reader, list[str]]:
+        """The history, and who sent each of its signals."""
+        reader, senders = Reader(run_id, self._converter(run_id)), []
         with self.reported(run_id):
-            await self.client.get_workflow_handle(run_id).signal("review", review.model_dump(mode="json"))
+            async for record in self.client.get_workflow_handle(run_id).fetch_history_events():
+                await reader.read(record)
+                if record.HasField("workflow_execution_signaled_event_attributes"):
+                    senders.append(record.workflow_execution_signaled_event_attributes.identity)
+        return reader, senders
 
     async def open_runs(self) -> dict[str, str]:
         """Each open run's task queue, by id."""
@@ -206,12 +237,12 @@ class TemporalRuns:
         with self.reported(""):
             await self.client.workflow_service.describe_namespace(request, timeout=timedelta(seconds=3))
 
-    async def forget(self, run_id: str) -> None:
+    async def forget(self, run_id: str, execution: str = "") -> None:
+        """With `execution`, that try alone: the id may have been started again."""
+        named = WorkflowExecution(workflow_id=run_id, run_id=execution)
         with suppress(NotFound), self.reported(run_id):
             await self.client.workflow_service.delete_workflow_execution(
-                DeleteWorkflowExecutionRequest(
-                    namespace=self.client.namespace, workflow_execution=WorkflowExecution(workflow_id=run_id)
-                )
+                DeleteWorkflowExecutionRequest(namespace=self.client.namespace, workflow_execution=named)
             )
 
     def _converter(self, run_id: str) -> DataConverter:

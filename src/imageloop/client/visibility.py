@@ -11,6 +11,7 @@ from imageloop.domain.names import EVENTS_MEMO, WORKFLOW
 from imageloop.domain.request import Request
 from imageloop.domain.result import State
 from imageloop.errors import BadSettings, NotFound
+from imageloop.storage.pruning import Try
 
 if TYPE_CHECKING:
     from imageloop.client.temporal_runs import TemporalRuns
@@ -45,6 +46,14 @@ class VisibleRuns:
         return [
             (entry, each.start_time.timestamp()) for entry, each in zip(entries, latest, strict=True) if entry
         ]
+
+    async def unstored(self) -> list[Try]:
+        """The tries that have no manifest: open ones, and those that were ended from outside."""
+        with self.runs.reported(""):
+            return [
+                Try(each.id, each.run_id, each.close_time.timestamp() if each.close_time else None)
+                async for each in self.runs.client.list_workflows(UNSTORED_RUNS)
+            ]
 
     async def _entry(self, listed: WorkflowExecution, with_request: bool) -> Entry | None:
         try:

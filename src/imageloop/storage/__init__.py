@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from imageloop.storage.blobs import Store
+from imageloop.storage.files import make_home
 from imageloop.storage.folder import FolderStore
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ __all__ = ["Store", "open_store"]
 
 
 def open_store(settings: "Settings") -> Store:
+    make_home(settings.home)
     if settings.store:
         from imageloop.storage.s3 import S3Store
 

@@ -18,6 +18,10 @@ class Store(ABC):
         """Replace a small value with `change(value)`, unless that is None, losing no one else's update."""
 
     @abstractmethod
+    def move(self, key: str, to: str) -> None:
+        """To another name in the same folder, if the key is there."""
+
+    @abstractmethod
     def delete(self, key: str) -> None: ...
 
     @abstractmethod
@@ -29,5 +33,5 @@ class Store(ABC):
         """For each key below a folder, a text that changes when its value does."""
 
     @abstractmethod
-    def modified(self, key: str) -> float:
-        """When the key was last written, in seconds since the epoch."""
+    def modified(self, key: str) -> float | None:
+        """When the key was last written, in seconds since the epoch; None if it isn't there."""

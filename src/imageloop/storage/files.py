@@ -2,32 +2,59 @@
 
 import os
 import secrets
-from contextlib import suppress
+import stat
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from imageloop.errors import BadInput, Unavailable
 
 
-def write_atomically(path: Path, data: bytes, *, scratch: Path | None = None, replace: bool = True) -> bool:
-    """A reader, even after a crash or on a full disk, finds the whole file or none."""
-    scratch = scratch or path.parent
-    for folder in {path.parent, scratch}:
-        folder.mkdir(parents=True, exist_ok=True)
-    draft = scratch / f".{secrets.token_hex(8)}.tmp"
+def write_atomically(
+    path: Path, data: bytes, *, scratch: Path | None = None, replace: bool = True, mode: int | None = None
+) -> bool:
+    """A reader, even after a power cut or on a full disk, finds the whole file or none."""
+    draft = scratch / secrets.token_hex(8) if scratch else path.with_name(f".{secrets.token_hex(8)}.tmp")
+    _make_folder(draft.parent)
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
+            if mode is not None:
+                draft.chmod(mode)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if replace:
-            draft.replace(path)
-            return True
-        with suppress(FileExistsError):
-            os.link(draft, path)
-            return True
-        return False
+        while True:
+            try:
+                _make_folder(path.parent)
+                (os.replace if replace else os.link)(draft, path)
+                _sync(path.parent)
+                return True
+            except FileExistsError:
+                if not path.exists():
+                    raise
+                return False
+            except FileNotFoundError:  # `prune` removes folders that it has emptied.
+                draft.stat()
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(folder: Path) -> None:
+    with suppress(OSError), ExitStack() as stack:  # Windows and some network drives can't sync a folder.
+        stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+        os.fsync(handle)
+
+
+def make_home(home: Path) -> None:
+    """A new one is its owner's alone. If it can't be made, whatever needs it says so."""
+    with suppress(OSError):
+        home.mkdir(mode=0o700, parents=True)
 
 
 def check_writable(path: Path | None, name: str = "--out") -> None:
@@ -39,11 +66,12 @@ def check_writable(path: Path | None, name: str = "--out") -> None:
 
 
 def write_file(path: Path, data: bytes) -> None:
-    """To a place that a user named. A link stays a link, and a device such as /dev/stdout stays a device."""
+    """To a place that a user named. A link stays a link, a device a device, and a file keeps its mode."""
     try:
         if path.exists() and not path.is_file():
             path.write_bytes(data)
         else:
-            write_atomically(path.resolve(), data)
+            mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+            write_atomically(path.resolve(), data, mode=mode)
     except OSError as error:
         raise Unavailable(f"{path} can't be written ({error.strerror})") from None

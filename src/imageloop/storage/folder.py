@@ -34,6 +34,10 @@ class FolderStore(Store):
             if (changed := change(self.get(key))) is not None:
                 self.put(key, changed)
 
+    def move(self, key: str, to: str) -> None:
+        with self._reported(), suppress(FileNotFoundError):
+            (self.root / key).replace(self.root / to)
+
     def delete(self, key: str) -> None:
         with self._reported():
             (self.root / key).unlink(missing_ok=True)
@@ -43,7 +47,11 @@ class FolderStore(Store):
 
     def keys(self, folder: str, after: str = "") -> Iterator[str]:
         entries = []
-        with self._reported(), suppress(FileNotFoundError), os.scandir(self.root / folder) as found:
+        with (
+            self._reported(),
+            suppress(FileNotFoundError, NotADirectoryError),
+            os.scandir(self.root / folder) as found,
+        ):
             # Names with a dot in front are a file manager's, such as .DS_Store.
             entries = sorted((entry.name, entry.is_dir()) for entry in found if entry.name[0] != ".")
         for name, is_folder in entries:
@@ -61,9 +69,10 @@ class FolderStore(Store):
                 found[key] = f"{stat.st_ino}-{stat.st_mtime_ns}-{stat.st_size}"
         return found
 
-    def modified(self, key: str) -> float:
-        with self._reported():
+    def modified(self, key: str) -> float | None:
+        with self._reported(), suppress(FileNotFoundError):
             return (self.root / key).stat().st_mtime
+        return None
 
     @contextmanager
     def _reported(self) -> Iterator[None]:

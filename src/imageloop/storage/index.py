@@ -67,14 +67,16 @@ class Index:
             whole.damaged += part.damaged
         return whole
 
-    def rebuild(self, run_ids: set[str]) -> None:
-        """The parts that hold these runs. They go first, so that a full disk is left with none that lies."""
+    def refresh(self) -> None:
+        """Make each part again whose manifests have come or gone since it was written."""
+        stored, known = set(self.store.keys("runs")), self.read()
+        listed = {manifest_key(each.id, failed="failed" in each.filters) for each in known.entries.values()}
 
         def rebuild(name: str) -> Part:
-            self.store.delete(f"search/{name}")
+            self.store.delete(f"search/{name}")  # First, so that a full disk is left with no part that lies.
             return self._mended(name)
 
-        self._each(rebuild, set(map(_part_of, run_ids)))
+        self._each(rebuild, {key.split("/")[1] for key in stored ^ listed})
 
     def _each(self, work: Callable[[str], Part], names: set[str]) -> list[Part]:
         if self.store.is_local:

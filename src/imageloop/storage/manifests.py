@@ -27,8 +27,10 @@ def manifest_key(run_id: str, *, failed: bool = False) -> str:
 
 
 def read_manifest(store: Store, key: str, run_id: str = "") -> Manifest | None:
-    if (data := store.get(key)) is None:
-        return None
+    return None if (data := store.get(key)) is None else parse_manifest(store, key, data, run_id)
+
+
+def parse_manifest(store: Store, key: str, data: bytes, run_id: str = "") -> Manifest:
     try:
         manifest = Manifest.model_validate_json(data)
     except ValidationError:

@@ -1,11 +1,40 @@
-"""Deleting old runs, and the pictures that no other run uses."""
+"""Deleting old runs and unused pictures, beside running work. It needs no free space. Calls block."""
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
-from imageloop.storage.manifests import read_manifest
-from imageloop.storage.runs import PICTURE_URI, Archive, work_folder
+from imageloop.domain.request import PICTURE_URI
+from imageloop.storage.holds import GOING, Hold, read_holds
+from imageloop.storage.manifests import Damaged, digest, parse_manifest
+from imageloop.storage.runs import Archive
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 86400  # What nothing names yet may be about to be used, whatever age was asked for.
+AT_A_TIME = 50  # Holds are read again for each so many runs or pictures.
+
+
+class Try(NamedTuple):
+    """One execution of a run."""
+
+    run_id: str
+    execution: str
+    ended_at: float | None  # None while it is open
+
+
+@dataclass
+class OldRun:
+    tries: list[Try]
+    failures: dict[str, bytes]  # Manifests of failed tries, as they were found
+    keys: list[str]
+    pictures: set[str]
+
+    @property
+    def id(self) -> str:
+        return self.tries[0].run_id
 
 
 @dataclass
@@ -13,45 +42,157 @@ class Pruning:
     """What would go. Finding it deletes nothing."""
 
     archive: Archive
-    found_at: float = field(default_factory=time.time)
-    runs: list[str] = field(default_factory=list)
-    records: list[str] = field(default_factory=list)
+    runs: list[OldRun] = field(default_factory=list)
     pictures: set[str] = field(default_factory=set)
+    leftovers: dict[str, float] = field(default_factory=dict)  # Keys, and when each was written
+    warnings: list[str] = field(default_factory=list)
+    holds: dict[str, Hold] = field(default_factory=dict)
 
     def carry_out(self) -> None:
-        store = self.archive.store
-        for key in self.records:
-            store.delete(key)
-        self.archive.index.rebuild(set(self.runs))
-        for key in store.keys("pictures"):
-            # One that was written since has just been drawn again, by a run that wasn't counted.
-            if key in self.pictures and store.modified(key) <= self.found_at:
+        """A run that began meanwhile keeps what it uses. `runs` and `pictures` are left as what went."""
+        store, wanted, self.runs = self.archive.store, self.runs, []
+        for key, written in self.leftovers.items():
+            if store.modified(key) == written:
                 store.delete(key)
+        newer: dict[str, Hold] = {}
+        for some in _in_groups(wanted):
+            newer |= read_holds(store, but=self.holds | newer)
+            sources = {hold.source for hold in newer.values()}
+            for run in some:
+                # A failed id may have been started again, and have failed again.
+                if run.id in sources or any(store.get(key) != was for key, was in run.failures.items()):
+                    self.pictures -= run.pictures
+                    continue
+                for key in run.keys:
+                    store.delete(key)
+                self.runs.append(run)
+        for uris in _in_groups(sorted(self.pictures)):
+            for uri in uris:
+                store.move(uri, uri + GOING)
+            newer |= read_holds(store, but=self.holds | newer)
+            self.pictures -= {uri for hold in newer.values() for uri in hold.pictures}
+            for uri in uris:
+                if uri in self.pictures:
+                    store.delete(uri + GOING)
+                else:
+                    store.move(uri + GOING, uri)
+        for key in store.keys("pictures"):  # A `prune` that was killed may have set aside what is in use now.
+            if key.endswith(GOING):
+                store.move(key, key.removesuffix(GOING))
+        self.archive.index.refresh()
 
 
-def find_old(archive: Archive, before: float, open_runs: set[str]) -> Pruning:
-    store, pruning = archive.store, Pruning(archive)
-    work = defaultdict(list)
-    for key in store.keys("work"):
-        work["/".join(key.split("/")[:2])].append(key)
+def find_old(
+    archive: Archive, before: float, unstored: Iterable[Try] | None, *, sole: bool = True
+) -> Pruning:
+    """`unstored` is what Temporal says is open or was terminated; None if it can't be asked.
 
-    def pictures_in(keys: list[str]) -> set[str]:
-        texts = ((store.get(key) or b"").decode() for key in keys if key.endswith(".json"))
-        return {match[0] for text in texts for match in PICTURE_URI.finditer(text)}
+    `sole` says that no other Temporal uses this store, so that a run which this one doesn't know has ended.
+    """
+    return _Survey(archive, before, unstored, sole).pruning()
 
-    in_use = pictures_in([key for run_id in open_runs for key in work.pop(work_folder(run_id), [])])
-    for key in store.keys("runs"):
-        if not (manifest := read_manifest(store, key)):
-            continue
-        run_id = manifest.result.id
-        keys = [key, *work.pop(work_folder(run_id), [])]
-        if manifest.events[-1].at.timestamp() < before and run_id not in open_runs:
-            pruning.runs.append(run_id)
-            pruning.records += keys
-            pruning.pictures |= pictures_in(keys)
+
+class _Survey:
+    def __init__(self, archive: Archive, before: float, unstored: Iterable[Try] | None, sole: bool) -> None:
+        self.store, self.before, self.found = archive.store, before, Pruning(archive)
+        self.long_ago = min(before, time.time() - GRACE_SECONDS)
+        self.knows_all = unstored is not None and sole
+        self.tries: dict[str, list[Try]] = defaultdict(list)
+        for each in unstored or ():
+            self.tries[digest(each.run_id)].append(each)
+        self.in_use: set[str] = set()
+        self.released: dict[str, float] = {}  # For a picture of old runs, when the last of them ended
+        # In the order in which a run writes them, so that one that moves on meanwhile is seen somewhere.
+        self.found.holds = read_holds(self.store)
+        self.work = self._by_run("work", 1)
+        self.manifests = self._by_run("runs", 2)
+
+    def pruning(self) -> Pruning:
+        awaited = [hold for hold in self.found.holds.values() if self._is_awaited(hold)]
+        sources = {digest(hold.source) for hold in awaited if hold.source}
+        self.in_use.update(*(hold.pictures for hold in awaited))
+        for name in sorted({*self.work, *self.manifests, *self.tries}):
+            self._sort_run(name, needed=name in sources)
+        for key in self.store.keys("batches"):
+            if not self._note_if_older(key, self.before):
+                self.in_use |= self._named_in([key])
+        for key, hold in self.found.holds.items():
+            if hold not in awaited and not self._note_if_older(key, self.long_ago):
+                self.in_use |= {uri for uri in hold.pictures if hold.at > self.released.get(uri, 0)}
+        for key in self.store.keys("drafts"):  # Of a writer that was killed
+            self._note_if_older(key, self.long_ago)
+        for key in self.store.keys("index"):  # The first release's, which repeats each run's prompt
+            self._note_if_older(key, time.time())
+        for key in self.store.keys("pictures"):
+            uri = key.removesuffix(GOING)
+            if not PICTURE_URI.fullmatch(uri) or uri in self.in_use:
+                continue
+            if uri in self.released or (self.store.modified(key) or self.long_ago) < self.long_ago:
+                self.found.pictures.add(uri)
+        return self.found
+
+    def _is_awaited(self, hold: Hold) -> bool:
+        """Whether it is for a run that was sent, and that no worker has opened yet."""
+        name = digest(hold.by or "")
+        opened = name in self.manifests or any(key.count("/") > 2 for key in self.work.get(name, []))
+        is_open = any(each.ended_at is None for each in self.tries.get(name, []))
+        return bool(hold.by) and not opened and (is_open or hold.at >= self.long_ago)
+
+    def _sort_run(self, name: str, *, needed: bool) -> None:
+        work, tries, stored = self.work.get(name, []), [*self.tries.get(name, [])], dict[str, bytes]()
+        for key in self.manifests.get(name, []):
+            if (data := self.store.get(key)) is None:
+                continue
+            try:
+                manifest, stored[key] = parse_manifest(self.store, key, data), data
+            except Damaged as error:
+                self.found.warnings.append(str(error))
+                self.in_use |= self._named_in([*self.manifests[name], *work])
+                return
+            tries.append(Try(manifest.result.id, manifest.execution, manifest.events[-1].at.timestamp()))
+        pictures = _named_by(stored.values())
+        ended_at = max((each.ended_at or time.time() for each in tries), default=0)
+        is_open = any(each.ended_at is None for each in tries)
+        # Work of a try that is neither stored nor listed: it has just begun, or Temporal has forgotten it.
+        executions = {each.execution for each in tries}
+        other = [key for key in work if key.split("/")[2] not in executions]
+        written = max((self.store.modified(key) or 0 for key in other), default=0)
+        if is_open or (written > ended_at and not (self.knows_all and written < self.long_ago)):
+            self.in_use |= pictures | self._named_in(work)
+        elif needed or ended_at >= self.before:
+            self.in_use |= pictures | (set() if stored and not other else self._named_in(work))
         else:
-            in_use |= pictures_in(keys)
-    for keys in work.values():  # Runs that were terminated, or that belong to another Temporal.
-        in_use |= pictures_in(keys)
-    pruning.pictures -= in_use
-    return pruning
+            pictures |= self._named_in(work)
+            for uri in pictures:
+                self.released[uri] = max(ended_at, written, self.released.get(uri, 0))
+            if tries:
+                failures = {key: data for key, data in stored.items() if ".failed" in key}
+                self.found.runs.append(OldRun(tries, failures, [*work, *stored], pictures))
+            else:
+                for key in work:
+                    self._note_if_older(key, self.long_ago)
+
+    def _note_if_older(self, key: str, than: float) -> bool:
+        written = self.store.modified(key)
+        if written is not None and written < than:
+            self.found.leftovers[key] = written
+        return key in self.found.leftovers
+
+    def _by_run(self, folder: str, depth: int) -> Mapping[str, list[str]]:
+        found = defaultdict(list)
+        for key in self.store.keys(folder):
+            if key.count("/") >= 2:
+                found[key.split("/")[depth].partition(".")[0]].append(key)
+        return dict(found)
+
+    def _named_in(self, keys: list[str]) -> set[str]:
+        return _named_by(self.store.get(key) or b"" for key in keys if key.endswith(".json"))
+
+
+def _named_by(files: Iterable[bytes]) -> set[str]:
+    """By their text, so that a damaged file still keeps the pictures that can be made out in it."""
+    return {match[0] for data in files for match in PICTURE_URI.finditer(data.decode(errors="replace"))}
+
+
+def _in_groups(things: list[T]) -> Iterator[list[T]]:
+    return (things[start : start + AT_A_TIME] for start in range(0, len(things), AT_A_TIME))

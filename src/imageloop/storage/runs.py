@@ -2,11 +2,12 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 
 from imageloop.domain.messages import Manifest
 from imageloop.domain.request import PICTURE_URI as PICTURE_URI
 from imageloop.errors import NotFound
-from imageloop.storage import Store
+from imageloop.storage import Store, holds
 from imageloop.storage.index import Index
 from imageloop.storage.manifests import Damaged, read_manifest
 from imageloop.storage.manifests import digest as digest
@@ -28,8 +29,8 @@ class Archive:
     def identity(self) -> str:
         """A random name that every user of this store reads alike."""
         while not (name := self.store.get("store-id")):
-            self.store.put("store-id", secrets.token_hex(8).encode(), replace=False)
-        return name.decode()
+            self.store.update("store-id", lambda name: None if name else secrets.token_hex(8).encode())
+        return name.decode(errors="replace")
 
     def note_cluster(self, cluster: str) -> None:
         self.store.put(f"clusters/{digest(cluster)}", cluster.encode())
@@ -38,9 +39,24 @@ class Archive:
         """Whether that cluster's workers keep their runs here."""
         return self.store.get(f"clusters/{digest(cluster)}") is not None
 
+    def other_clusters(self, cluster: str = "") -> bool:
+        return any(key != f"clusters/{digest(cluster)}" for key in self.store.keys("clusters"))
+
+    def keep_picture(self, uri: str, data: bytes) -> None:
+        """One that is there already may be an old run's, which `prune` is deleting."""
+        if not self.store.put(uri, data, replace=False):
+            self.hold([uri])
+            self.store.put(uri, data)
+
+    def hold(self, pictures: Iterable[str], *, by: str | None = None, source: str | None = None) -> list[str]:
+        """Keep stored pictures from a `prune` that is under way. It returns those that are gone already."""
+        return holds.hold(self.store, holds.Hold(pictures=sorted(set(pictures)), by=by, source=source))
+
     def picture(self, uri: str) -> bytes:
         match = PICTURE_URI.fullmatch(uri)
-        if not match or (data := self.store.get(uri)) is None:
+        places = (uri, uri + holds.GOING, uri) if match else ()  # `prune` may set it aside, and put it back.
+        data = next((found for found in map(self.store.get, places) if found is not None), None)
+        if not match or data is None:
             raise NotFound(f"the picture is not in the store {self.store.location}")
         if hashlib.sha256(data).hexdigest() != match[1]:
             raise NotFound(f"the picture {uri} in the store {self.store.location} is damaged")

@@ -49,6 +49,11 @@ class S3Store(Store):
                         self.bucket.put(key, changed, mode={"e_tag": tag} if tag else "create")
                     return
 
+    def move(self, key: str, to: str) -> None:
+        if self.modified(key) is not None:  # Stores differ in how they refuse to copy what is missing.
+            with self._reported(), suppress(FileNotFoundError):
+                self.bucket.rename(key, to)
+
     def delete(self, key: str) -> None:
         with self._reported(), suppress(FileNotFoundError):
             self.bucket.delete(key)
@@ -62,9 +67,10 @@ class S3Store(Store):
         with self._reported():
             return {found["path"]: str(found["e_tag"]) for found in self.bucket.list(folder).collect()}
 
-    def modified(self, key: str) -> float:
-        with self._reported():
+    def modified(self, key: str) -> float | None:
+        with self._reported(), suppress(FileNotFoundError):
             return self.bucket.head(key)["last_modified"].timestamp()
+        return None
 
     @contextmanager
     def _reported(self) -> Iterator[None]:
