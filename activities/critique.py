@@ -12,9 +12,16 @@ async def critique(resources: Resources, step: Judge) -> Event:
     """Judge one picture."""
 
     async def judge(service: Service[Chat]) -> Event:
-        picture = await with_store(resources.archive.picture, step.image.uri)
+        picture, *references = [
+            await with_store(resources.archive.picture, uri) for uri in (step.image.uri, *step.references)
+        ]
         return await critic.critique(
-            service, picture, brief=step.brief, questions=[check.question for check in step.typed]
+            service,
+            picture,
+            brief=step.brief,
+            checks=step.typed,
+            references=references,
+            locator=resources.services.locator,  # It is free, so its calls are not counted.
         )
 
     return await paid_step(resources, resources.services.critic, step, judge)

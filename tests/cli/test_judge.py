@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from imageloop.cli.judge import judge
+from tests.support.models import answered, check, listed
 from tests.support.wire import Answer, Wire, completion
 
 
@@ -61,14 +62,14 @@ def test_an_accepted_picture_exits_with_0_and_shows_its_checks(serve):
     result = run("red.png", "--prompt", "red", "--must", "paint", "--avoid", "text", "--json")
     [row] = rows(result)
     assert (result.exit_code, row["file"], row["accepted"], row["score"]) == (0, "red.png", True, 1)
-    assert [check["question"].split('"')[1] for check in row["checks"]] == ["red", "paint", "text"]
+    assert [each["question"].split('"')[1] for each in row["checks"]] == ["red", "paint", "text"]
 
 
 def test_a_miss_exits_with_3_and_says_what_failed(serve):
     serve()
     result = run("red.png", "blue.png", "--prompt", "red")
     assert result.exit_code == 3
-    assert 'blue.png: not accepted (score 0.00)\n  FAIL 0.00  Does this image show "red"?' in result.stdout
+    assert 'blue.png: not accepted (0 of 1)\n  FAIL 0.00  Does this image show "red"?' in result.stdout
     assert result.stderr == "2/2 done: 1 accepted, 1 not accepted\n"
 
 
@@ -111,7 +112,7 @@ def test_pictures_are_judged_together_and_printed_in_order(serve):
 
 def test_a_table_finds_files_beside_it_first_and_has_checks_written_once_a_request(serve, tmp_path):
     serve()
-    refiner = serve(lambda _: completion({"questions": ["Is the wall red?"]}), "REFINER")
+    refiner = serve(lambda _: listed(check("attribute", "red wall", "Is the wall red?")), "REFINER")
     (tmp_path / "set").mkdir()
     Image.new("RGB", (64, 64), "red").save("set/blue.png")
     (tmp_path / "set/t.csv").write_text(
@@ -120,7 +121,7 @@ def test_a_table_finds_files_beside_it_first_and_has_checks_written_once_a_reque
     )
     result = run("--table", "set/t.csv", "--json")
     assert result.exit_code == 0
-    assert [len(row["checks"]) for row in rows(result)] == [2, 2, 5]
+    assert [len(row["checks"]) for row in rows(result)] == [1, 1, 4]
     assert len(refiner.calls) == 2
 
 
@@ -173,6 +174,7 @@ def test_a_critic_that_rejects_its_key_ends_it_with_one_line(serve):
         ["red.png", "--prompt", "red", "--table", "t.csv"],
         ["red.png", "--prompt", "red", "--threshold", "nan"],
         ["--table", "none.csv"],
+        ["red.png", "--prompt", "red", "--precision", "0.9"],
     ],
 )
 def test_wrong_usage_exits_with_2(serve, arguments):
@@ -200,4 +202,71 @@ def test_photos_reach_the_critic_as_a_viewer_shows_them(serve):
     seen = [picture_in(call) for call in critic.calls]
     assert [(each.size, min(each.getpixel((90, 60))) > 240) for each in seen] == [((96, 64), True)] * len(
         files
+    )
+
+
+def test_a_style_and_own_checks_are_asked_and_a_miss_says_how_near_it_came(serve):
+    serve(answered("calm"))
+    result = run("red.png", "--prompt", "red", "--style", "ink", "--check", "Is it calm?")
+    assert result.stdout.startswith("red.png: not accepted (2 of 3)\n")
+    assert '"ink"' in result.stdout
+
+
+LABELLED = """file,prompt,Label
+red.png,good,yes
+red.png,good,1
+red.png,<b>slipped</b>,No
+blue.png,overlooked,TRUE
+blue.png,good,0
+red.png,unlabelled,
+gone.png,lost,yes
+"""
+
+
+def test_labels_give_precision_recall_and_a_page_of_the_mistakes(serve, tmp_path):
+    serve()
+    (tmp_path / "t.csv").write_text(LABELLED)
+    result = run("--table", "t.csv")
+    assert "precision 0.667 (0.21 to 0.94): 2 of 3 accepted pictures are right" in result.stdout
+    assert "recall 0.667 (0.21 to 0.94): 2 of 3 right pictures are accepted" in result.stdout
+    assert "No threshold reaches precision 0.9" in result.stdout
+    assert result.stdout.count(", but labelled") == 2
+    page = (tmp_path / "t.mistakes.html").read_text()
+    assert page.count("data:image/jpeg") == 2
+    assert page.index("&lt;b&gt;slipped") < page.index("Not accepted, but") < page.index("overlooked")
+
+
+def test_with_labels_the_output_is_still_one_json_line_a_picture(serve, tmp_path):
+    serve()
+    (tmp_path / "t.csv").write_text(LABELLED)
+    result = run("--table", "t.csv", "--json", "--precision", "0.65", "--mistakes", "m.html")
+    assert [row.get("label") for row in rows(result)] == [True, True, False, True, False, None, True]
+    assert "For precision 0.65, --threshold 0.5 gives" in result.stderr
+    assert (tmp_path / "m.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("more", "flags", "message"),
+    [
+        ("red.png,red,maybe\n", [], "row 9, column label"),
+        ("", ["--precision", "95"], "--precision"),
+        ("", ["--mistakes", "t.csv"], ".html"),
+        ("", ["--mistakes", "nowhere/m.html"], "can't be written"),
+    ],
+)
+def test_a_measurement_that_cannot_finish_is_refused_before_any_call(serve, tmp_path, more, flags, message):
+    critic = serve()
+    (tmp_path / "t.csv").write_text(LABELLED + more)
+    result = run("--table", "t.csv", *flags)
+    assert (result.exit_code, critic.calls, message in result.stderr) == (2, [], True)
+
+
+def test_a_label_column_of_captions_is_ignored_with_a_word(serve, tmp_path):
+    serve()
+    (tmp_path / "t.csv").write_text("file,prompt,label\nred.png,red,front view\n")
+    result = run("--table", "t.csv")
+    assert (result.exit_code, "label is ignored" in result.stderr, "precision" in result.stdout) == (
+        0,
+        True,
+        False,
     )

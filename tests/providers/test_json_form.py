@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,10 +35,36 @@ def test_a_string_ends_at_its_limit():
 
 
 def test_a_list_ends_at_its_bracket_its_limit_or_its_first_repeat():
-    for script, items in [('a",\n "b"] or "c"', "ab"), ('a", "b", "c", "d"]', "abc"), ('a", "a", "b"]', "a")]:
+    for script, items in [
+        ('"a",\n "b"] or "c"', "ab"),
+        ('"a", "b", "c", "d"]', "abc"),
+        ('"a", "a", "b"]', "a"),
+        ("] or", ""),
+    ]:
         reply, [written] = filled({"all": LIST}, script)
         assert json.loads(reply) == {"all": list(items)}
         assert len(written) < len(script)
+
+
+OBJECTS = {"type": "array", "items": {"type": "object"}, "maxItems": 3}
+
+
+def test_a_list_of_objects_ends_at_its_bracket_its_limit_or_its_first_repeat():
+    for script, values in [
+        ('k": "}]"},\n {"k": null}] and', ["}]", None]),
+        ('k": 1}, {"k": 2}, {"k": 3}, {"k": 4}]', [1, 2, 3]),
+        ('k": 1}, {"k": 1}, {"k": 2}]', [1]),
+    ]:
+        reply, [written] = filled({"all": OBJECTS}, script)
+        assert json.loads(reply) == {"all": [{"k": value} for value in values]}
+        assert len(written) < len(script)
+
+
+def test_a_list_of_objects_that_breaks_off_does_not_pass_for_whole():
+    reply, [written] = filled({"all": OBJECTS}, 'k": 1}, {"k": "' + "la " * 500)
+    assert len(written) < 1000
+    with pytest.raises(ValueError, match="Unterminated"):
+        json.loads(reply)
 
 
 def test_a_missing_number_is_not_made_up():

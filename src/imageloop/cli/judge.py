@@ -1,5 +1,6 @@
 """`judge`: the critic alone, with no Temporal."""
 
+import asyncio
 import json
 import os
 import sys
@@ -20,17 +21,21 @@ from imageloop.cli.common import (
     say,
 )
 from imageloop.cli.flags import given, request_flags
+from imageloop.cli.judge_table import cases_in
 from imageloop.cli.progress_bar import progress_bar
 from imageloop.domain.model import parse
 from imageloop.domain.request import Request
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput, BadSettings
+from imageloop.prompting.accuracy import report
 from imageloop.prompting.judge_files import Case, Judge, Outcome
 from imageloop.providers.factory import open_services
 from imageloop.providers.progress import progress
 from imageloop.roles import RoleName
 from imageloop.settings import load_settings
-from imageloop.tables import Row, items_in, read_table
+from imageloop.views.mistakes import mistakes_page
+
+WANTED_PRECISION = 0.9
 
 
 @click.command()
@@ -39,11 +44,22 @@ from imageloop.tables import Row, items_in, read_table
 @click.option(
     "--table",
     type=click.Path(path_type=Path),
-    help="CSV, TSV, JSONL or XLSX with the columns file, prompt and optionally must and avoid (split at |).",
+    help="CSV, TSV, JSONL or XLSX with the columns file, prompt and optionally must, avoid, checks "
+    "(each split at |), style and label (yes or no: whether the picture is right).",
 )
 @click.option("--encoding", help="The table's encoding, such as cp1250, if it is not Unicode.")
-@request_flags("must", "avoid", "strategy")
+@request_flags("must", "avoid", "style", "checks", "strategy")
 @click.option("--threshold", type=float, help="What passes, from 0 to 1. By default the critic's own.")
+@click.option(
+    "--precision",
+    type=float,
+    help=f"With labels: find the threshold that reaches this precision. Default: {WANTED_PRECISION}.",
+)
+@click.option(
+    "--mistakes",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="With labels: where to write the page of mistakes. Default: TABLE.mistakes.html, in this folder.",
+)
 @profile_option
 @json_option
 @async_command
@@ -52,93 +68,98 @@ async def judge(
     prompt: str | None,
     table: Path | None,
     encoding: str | None,
+    precision: float | None,
+    mistakes: Path | None,
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Check pictures against what was asked for.
+    """Check pictures against what was asked for. With labels, measure the critic too.
 
     Exits with 0 if all are accepted, 3 if some are not, and 1 if some could not be judged.
     """
     if table and not pictures and prompt is None:
-        cases = _cases_in(table, encoding, given(flags))
+        cases = cases_in(table, encoding, given(flags))
     elif pictures and prompt is not None and not table:
         request = parse(Request, given(flags) | {"prompt": prompt})
         cases = [Case(file, Path(file), request) for file in pictures]
     else:
         raise BadInput("give either PICTURE... with --prompt, or --table FILE")
-    counts = await _judge_and_print(cases, as_json)
-    say(
-        f"{len(cases)}/{len(cases)} done: " + ", ".join(f"{n} {label}" for label, n in sorted(counts.items()))
-    )
+    if precision is not None and not 0 < precision <= 1:
+        raise BadInput("--precision: give a share above 0 and at most 1, such as 0.95")
+    if table and any(case.right is not None for case in cases):
+        mistakes = _writable(mistakes or Path(f"{table.stem}.mistakes.html"))
+    elif precision or mistakes:
+        raise BadInput("--precision and --mistakes need a --table with a column label, of yes and no")
+
+    outcomes = await _judge_and_print(cases, as_json)
+    counts = Counter(outcome.standing for outcome in outcomes)
+    say(f"{len(cases)}/{len(cases)} done: " + ", ".join(f"{n} {how}" for how, n in sorted(counts.items())))
+    if table and mistakes:
+        figures = report([mark for each in outcomes if (mark := each.mark)], precision or WANTED_PRECISION)
+        for line in figures:
+            click.echo(line, err=as_json)
+        page = await asyncio.to_thread(
+            mistakes_page, f"The critic's mistakes on {table.name}", outcomes, figures
+        )
+        await asyncio.to_thread(mistakes.write_text, page, encoding="utf-8", errors="replace")
+        say(f"The mistakes are in {mistakes}")
     return FAILED if counts["not judged"] else NOT_ACCEPTED if counts["not accepted"] else ACCEPTED
 
 
-def _cases_in(path: Path, encoding: str | None, flags: dict[str, Any]) -> list[Case]:
-    """Every row is checked before any is paid for."""
-    parse(Request, flags | {"prompt": "any"})  # A wrong flag is no row's fault.
-
-    def case(row: Row) -> Case:
-        file = row.cells.get("file")
-        lists = {name: _items(row, name) + flags.get(name, []) for name in ("must", "avoid")}
-        try:
-            if not isinstance(file, str):
-                raise BadInput("file: required, as text")
-            request = parse(Request, flags | lists | {"prompt": row.cells.get("prompt", "")})
-        except BadInput as error:
-            raise BadInput(f"{path.name}: row {row.number}, column {error}") from None
-        picture = Path(os.path.expanduser(file))
-        return Case(
-            file, path.parent / picture if os.path.exists(path.parent / picture) else picture, request
-        )
-
-    table = read_table(path, {"file", "prompt"}, encoding=encoding)
-    if not table.rows:
-        raise BadInput(f"{path.name}: there are no rows under the header")
-    if table.encoding and not encoding:
-        say(f"{path.name} was read as {table.encoding}, as it is not Unicode; --encoding names another.")
-    return [case(row) for row in table.rows]
+def _writable(page: Path) -> Path:
+    """Known before anything is paid for. The suffix keeps a slip from overwriting the table or a picture."""
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise BadInput("--mistakes: the file's name must end in .html")
+    if (
+        page.is_dir()
+        or not page.parent.is_dir()
+        or not os.access(page if page.exists() else page.parent, os.W_OK)
+    ):
+        raise BadInput(f"{page} can't be written; --mistakes names another file")
+    return page
 
 
-def _items(row: Row, column: str) -> list[Any]:
-    cell = row.cells.get(column, [])
-    if isinstance(cell, str):
-        return items_in(cell)
-    return cell if isinstance(cell, list) else [cell]
-
-
-async def _judge_and_print(cases: list[Case], as_json: bool) -> Counter[str]:
+async def _judge_and_print(cases: list[Case], as_json: bool) -> list[Outcome]:
     settings = load_settings()
     roles: list[RoleName] = ["critic"]
     if cases[0].request.strategy == "checklist":
-        with suppress(BadSettings):  # Most checks need no refiner.
+        with suppress(BadSettings):  # The plain checks need no refiner.
             roles.append(settings.role("refiner").name)
 
-    counts: Counter[str] = Counter()
+    done: list[Outcome] = []
     warned: set[str] = set()
     async with open_services(settings, roles, retrying=True) as services:
         assert services.critic
-        status = progress()
+        status, judging = progress(), Judge(services.critic, services.refiner, services.locator)
         with progress_bar(len(cases), note=lambda: status.note) as advance:
-            async with aclosing(Judge(services.critic, services.refiner).each(cases)) as outcomes:
+            async with aclosing(judging.each(cases)) as outcomes:
                 async for outcome in outcomes:
                     for warning in sorted(set(outcome.warnings) - warned):
                         say(f"Warning: {warning}")
                     warned.update(outcome.warnings)
                     click.echo(_as_json(outcome) if as_json else _as_text(outcome), file=sys.stdout)
-                    counts[outcome.label] += 1
+                    done.append(outcome)
                     advance()
-    return counts
+    return done
 
 
 def _as_json(outcome: Outcome) -> str:
-    error = {"error": outcome.error} if outcome.error else {}
-    return json.dumps({"file": outcome.file} | outcome.verdict.model_dump(mode="json") | error)
+    row = {"file": outcome.case.file} | outcome.verdict.model_dump(mode="json")
+    row |= {"boxes": [box.model_dump() for box in outcome.boxes]} if outcome.boxes else {}
+    row |= {} if outcome.case.right is None else {"label": outcome.case.right}
+    return json.dumps(row | ({"error": outcome.error} if outcome.error else {}))
 
 
 def _as_text(outcome: Outcome) -> str:
-    ruling = outcome.verdict
-    detail = outcome.error or ("no score" if ruling.score is None else f"score {ruling.score:.2f}")
-    lines = [f"{one_line(outcome.file)}: {outcome.label} ({one_line(detail)})"]
+    ruling, right = outcome.verdict, outcome.case.right
+    if ruling.score is None:
+        detail = outcome.error or "no score"
+    else:
+        detail = f"{ruling.passed} of {len(ruling.checks)}" if ruling.checks else f"score {ruling.score:.2f}"
+    mistake = (
+        f", but labelled {'right' if right else 'wrong'}" if outcome.mark and right != ruling.accepted else ""
+    )
+    lines = [f"{one_line(outcome.case.file)}: {outcome.standing} ({one_line(detail)}){mistake}"]
     for check in ruling.checks:
         probability = "   ?" if check.probability is None else f"{check.probability:.2f}"
         lines.append(f"  {'pass' if check.passed else 'FAIL'} {probability}  {one_line(check.question, 200)}")

@@ -16,6 +16,10 @@ class Verdict(Model):
     feedback: str
     checks: list[Check]
 
+    @property
+    def passed(self) -> int:
+        return sum(check.passed for check in self.checks)
+
 
 def checklist_score(probabilities: Sequence[float | None]) -> float | None:
     """The geometric mean, which one missing object sinks. With a check unanswered there is no score."""
@@ -26,9 +30,12 @@ def checklist_score(probabilities: Sequence[float | None]) -> float | None:
 
 
 def missed_checks(checks: Sequence[Check]) -> list[str]:
-    """The whole request comes first and fails with any of its parts, so it is named only when none does."""
-    missed = [check.question for check in checks if not check.passed]
-    return missed[1:] if len(missed) > 1 and not checks[0].passed else missed
+    """The whole request fails with any of its parts, so it is named only when none does."""
+    whole = [check for check in checks if check.kind == "request"]
+    if all(check.kind is None for check in checks):  # Format 1 has no kinds, and asks it first.
+        whole = [*checks[:1]]
+    missed = [check for check in checks if not check.passed]
+    return [check.question for check in [each for each in missed if each not in whole] or missed]
 
 
 def verdict(judged: Judged, questions: Sequence[Question], threshold: float | None) -> Verdict:

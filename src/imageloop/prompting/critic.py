@@ -1,43 +1,39 @@
-"""A vision model judges a picture against the user's own words."""
+"""A vision model judges a picture against the user's own words. A locator's boxes decide what they can."""
 
 import asyncio
-import math
-import re
 from collections.abc import Sequence
-from typing import Any, Literal
 
 from PIL.Image import Image as Picture
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field
 
+from imageloop.domain.checks import Question
 from imageloop.domain.events import Judged
 from imageloop.domain.request import Brief, Strategy
+from imageloop.domain.result import Box
 from imageloop.domain.verdicts import checklist_score
 from imageloop.pictures import shrink
-from imageloop.prompting import wording
 from imageloop.prompting.ask import ask, brief_lines, line, schema_of
-from imageloop.prompting.replies import Unreadable, read_answers, read_score
-from imageloop.providers.base import Ask, Chat, ExactChat, Reply
+from imageloop.prompting.placing import by_boxes, opposite_of, things_named
+from imageloop.prompting.replies import read_score
+from imageloop.prompting.yes_or_no import REFERENCES, Heard, ask_checks
+from imageloop.providers.base import Ask, Chat, ExactChat, Locator
 from imageloop.providers.service import Service
 
 SCORE_INSTRUCTIONS = (
     "Judge how well the picture shows the request. Anything missing, wrong or deformed scores under 0.5. "
     'Reply in JSON: {"feedback":"<what to fix, in 20 words>","score":<number from 0 to 1>}'
 )
-ANSWERS_INSTRUCTIONS = 'Answer each question about the picture, in JSON: {{"{first}":"<yes or no>",...}}'
+MATCH_REFERENCES = "What the references show must look the same in the picture."
 FEEDBACK_LENGTH = 160
 CLASSIC_THRESHOLD = 0.8
 REMOTE_THRESHOLD = 0.5
-SIDE = 448
-LETTERING_SIDE = 768
-
-_LETTERING = re.compile(
-    r"""["“”„«»「『]|(?<!\w)['‘]\w[^'’]{0,80}['’](?!\w)|[字]|\b(?:signs?|signage|says?|saying|reads|text|words?"""
-    r"|letters?|lettering|written|spell(?:s|ed|ing|t)?|caption(?:ed)?|label(?:l?ed)?|logo|headline|slogan"
-    r"|titled?|typography|inscription|inscribed)\b",
-    re.I,
+SIDE, FINE_SIDE = 768, 1024
+# Any other kind may be about letters or fingers.
+COARSE = {"object", "attribute", "count", "position", "relation", "style"}
+BOTH_WAYS = (
+    "{} said yes both to a position and to its opposite, so that check failed; "
+    "IMAGELOOP_LOCATOR__KIND=transformers has a detector place things instead"
 )
-# A check may quote the user's words whole, and those outer quotes ask for no lettering.
-_QUOTING = re.compile(r'[^"]*\b(?:image show|image free of) "(.*)"\?', re.S)
 
 
 class ScoreReply(BaseModel):
@@ -55,28 +51,84 @@ def default_threshold(chat: Chat, strategy: Strategy) -> float:
 
 
 async def critique(
-    service: Service[Chat], picture: bytes, *, brief: Brief | None = None, questions: Sequence[str] = ()
+    service: Service[Chat],
+    picture: bytes,
+    *,
+    brief: Brief | None = None,
+    checks: Sequence[Question] = (),
+    references: Sequence[bytes] = (),
+    locator: Service[Locator] | None = None,
 ) -> Judged:
-    """A probability for each of `questions`; with none, one score against `brief`."""
-    words = [quoting[1] if (quoting := _QUOTING.fullmatch(text)) else text for text in questions]
-    words += [brief.prompt, *brief.must] if brief else []
-    side = service.role.picture_side or (LETTERING_SIDE if any(map(_LETTERING.search, words)) else SIDE)
-    small = await asyncio.to_thread(shrink, picture, side)
-    if questions and isinstance(service.provider, ExactChat):
-        return await _read_odds(service, service.provider, small, list(questions))
-    if questions:
-        return await _ask_questions(service, small, questions)
+    """A probability for each of `checks`; with none, one score against `brief`."""
+    coarse = checks and all(check.kind in COARSE for check in checks)
+    side = service.role.picture_side or (SIDE if coarse else FINE_SIDE)
+    copy, *others = [await asyncio.to_thread(shrink, each, side) for each in (picture, *references)]
+    if checks:
+        # First, as it is free: if it fails, so does the step, and the critic has not been paid.
+        boxes = await _locate(locator, picture, things_named(checks))
+        return await _judge_checks(service, copy, others, checks, boxes)
     if brief is None:
-        raise ValueError("a critique needs a brief or questions")
-    return await _ask_score(service, small, brief)
+        raise ValueError("a critique needs a brief or checks")
+    return await _ask_score(service, copy, others, brief)
 
 
-async def _ask_score(service: Service[Chat], picture: Picture, brief: Brief) -> Judged:
-    schema = schema_of(ScoreReply)
-    text = "\n".join([SCORE_INSTRUCTIONS, *brief_lines(brief)])
-    answer = await ask(
-        service, Ask("score", text, schema, 250, picture), lambda reply: read_score(reply, FEEDBACK_LENGTH)
+async def _locate(
+    locator: Service[Locator] | None, picture: bytes, things: list[str]
+) -> dict[str, list[Box]]:
+    if not locator or not things:
+        return {}
+    copy = await asyncio.to_thread(shrink, picture, locator.role.picture_side or FINE_SIDE)
+    return await locator.call(lambda detector: detector.locate(copy, things))
+
+
+async def _judge_checks(
+    service: Service[Chat],
+    picture: Picture,
+    references: list[Picture],
+    checks: Sequence[Question],
+    boxes: dict[str, list[Box]],
+) -> Judged:
+    decided = {check: by_boxes(check, checks, boxes) for check in checks}
+    left = [check for check in checks if decided[check] is None]
+    as_written = service.role.kind == "function"
+    opposites = {check: other for check in left if not as_written and (other := opposite_of(check, checks))}
+    # Apart, or a thing in a reference would pass for a thing in the picture.
+    compared = [check for check in left if check.kind == "likeness"]
+    alone = [*(check for check in left if check not in compared), *opposites.values()]
+    heard = Heard()
+    await ask_checks(service, picture, [], alone, heard)
+    await ask_checks(service, picture, references, compared, heard)
+
+    probabilities = [
+        heard.against(check, opposites.get(check)) if decided[check] is None else float(bool(decided[check]))
+        for check in checks
+    ]
+    threshold = default_threshold(service.provider, "checklist")
+    both_ways = any(
+        (heard.against(check, other) or 0)
+        < threshold
+        <= min(heard.yes.get(each, 0) for each in (check, other))
+        for check, other in opposites.items()
     )
+    return Judged(
+        score=checklist_score(probabilities),
+        probabilities=probabilities,
+        boxes=[box for found in boxes.values() for box in found],
+        default_threshold=threshold,
+        warnings=_unread(service, heard.problem) + [BOTH_WAYS.format(service.role.label)] * both_ways,
+        input_tokens=heard.input_tokens,
+        output_tokens=heard.output_tokens,
+    )
+
+
+async def _ask_score(
+    service: Service[Chat], picture: Picture, references: list[Picture], brief: Brief
+) -> Judged:
+    lines = [SCORE_INSTRUCTIONS, *line("House rules", service.role.instructions)]
+    lines += [REFERENCES, MATCH_REFERENCES] if references else []
+    lines += brief_lines(brief) + line("The answer must be yes", *brief.checks)
+    question = Ask("score", "\n".join(lines), schema_of(ScoreReply), 250, picture, references=references)
+    answer = await ask(service, question, lambda reply: read_score(reply, FEEDBACK_LENGTH))
     return Judged(
         score=answer.value.score if answer.value else None,
         feedback=answer.value.feedback if answer.value else "",
@@ -85,59 +137,6 @@ async def _ask_score(service: Service[Chat], picture: Picture, brief: Brief) -> 
         input_tokens=answer.input_tokens,
         output_tokens=answer.output_tokens,
     )
-
-
-async def _ask_questions(service: Service[Chat], picture: Picture, questions: Sequence[str]) -> Judged:
-    # OVH writes keys in alphabetical order, where q10 would come before q2.
-    keys = {number: f"q{number:0{len(str(len(questions)))}}" for number in range(1, len(questions) + 1)}
-    lines = [ANSWERS_INSTRUCTIONS.format(first=keys[1])]
-    for key, question in zip(keys.values(), questions, strict=True):
-        lines += line(key, question)
-    answers: dict[str, Any] = dict.fromkeys(keys.values(), Literal["yes", "no"])
-    schema = schema_of(create_model("AnswersReply", **answers))
-    heard: dict[int, float] = {}
-
-    def read(reply: Reply) -> None:
-        for number, probability in read_answers(reply, len(keys)).items():
-            heard[number] = min(probability, heard.get(number, 1.0))  # Asking again undoes no "no".
-        if missing := [key for number, key in keys.items() if number not in heard]:
-            raise Unreadable(f'it gave no "yes" or "no" for {", ".join(missing)}')
-
-    question_list = Ask("answers", "\n".join(lines), schema, 60 + 12 * len(keys), picture, logprobs=True)
-    answer = await ask(service, question_list, read)
-    probabilities = [heard.get(number) for number in keys]
-    return Judged(
-        score=checklist_score(probabilities),
-        probabilities=probabilities,
-        default_threshold=default_threshold(service.provider, "checklist"),
-        warnings=_unread(service, answer.problem),
-        input_tokens=answer.input_tokens,
-        output_tokens=answer.output_tokens,
-    )
-
-
-async def _read_odds(
-    service: Service[Chat], chat: ExactChat, picture: Picture, questions: list[str]
-) -> Judged:
-    rephrased = [wording.rephrased(question) for question in questions]
-    asked = list(dict.fromkeys(text for phrasings, _ in rephrased for text in phrasings))
-    odds = await service.call(lambda _: chat.odds(picture, asked))
-    yes = dict(zip(asked, odds.yes, strict=True))
-    probabilities = [_mean_odds([yes[text] for text in phrasings], sign) for phrasings, sign in rephrased]
-    return Judged(
-        score=checklist_score(probabilities),
-        probabilities=probabilities,
-        default_threshold=default_threshold(chat, "checklist"),
-        warnings=_unread(service, "a probability was not a number" if None in probabilities else ""),
-        input_tokens=odds.input_tokens,
-    )
-
-
-def _mean_odds(probabilities: list[float], sign: int) -> float | None:
-    """The probability at the mean of their log-odds, turned round if `sign` is negative."""
-    yes = math.prod(probabilities) ** (1 / len(probabilities))
-    no = math.prod(1 - each for each in probabilities) ** (1 / len(probabilities))
-    return float((yes if sign > 0 else no) / (yes + no)) if yes + no > 0 else None  # An overflow gives NaN.
 
 
 def _unread(service: Service[Chat], problem: str) -> list[str]:

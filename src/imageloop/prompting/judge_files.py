@@ -8,12 +8,14 @@ from pathlib import Path
 
 from imageloop.domain.events import Listed
 from imageloop.domain.request import Brief, Request
+from imageloop.domain.result import Box
 from imageloop.domain.verdicts import Verdict, verdict
 from imageloop.errors import BadInput
 from imageloop.pictures import MAX_BYTES
+from imageloop.prompting.accuracy import Mark
 from imageloop.prompting.checklist import no_checks_warning, write_checks
 from imageloop.prompting.critic import critique
-from imageloop.providers.base import Chat
+from imageloop.providers.base import Chat, Locator
 from imageloop.providers.errors import ProviderError, Refused
 from imageloop.providers.service import Service
 
@@ -26,23 +28,32 @@ class Case:
     file: str  # As the user wrote it
     path: Path
     request: Request
+    right: bool | None = None  # The user's label
 
 
 @dataclass(frozen=True)
 class Outcome:
-    file: str
+    case: Case
     verdict: Verdict = UNJUDGED
+    boxes: list[Box] = field(default_factory=list)
     error: str = ""
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def label(self) -> str:
+    def standing(self) -> str:
         return "not judged" if self.error else "accepted" if self.verdict.accepted else "not accepted"
+
+    @property
+    def mark(self) -> Mark | None:
+        """A picture that could not be judged says nothing of the critic."""
+        return None if self.error or self.case.right is None else Mark.of(self.verdict, self.case.right)
 
 
 class Judge:
-    def __init__(self, critic: Service[Chat], refiner: Service[Chat] | None) -> None:
-        self.critic, self.refiner = critic, refiner
+    def __init__(
+        self, critic: Service[Chat], refiner: Service[Chat] | None, locator: Service[Locator] | None = None
+    ) -> None:
+        self.critic, self.refiner, self.locator = critic, refiner, locator
         self.checks: dict[str, asyncio.Task[Listed]] = {}
 
     async def each(self, cases: Iterable[Case]) -> AsyncGenerator[Outcome]:
@@ -63,16 +74,16 @@ class Judge:
     async def one(self, case: Case) -> Outcome:
         request, listed = case.request, Listed(questions=[])
         try:
-            picture = await asyncio.to_thread(_read, case.path)
+            picture = await asyncio.to_thread(read_picture, case.path)
             if request.strategy == "classic":
                 judged = await critique(self.critic, picture, brief=request.brief)
             else:
                 listed = await self._checks(request.brief)
-                judged = await critique(self.critic, picture, questions=listed.questions)
+                judged = await critique(self.critic, picture, checks=listed.typed, locator=self.locator)
         except (BadInput, Refused) as error:
-            return Outcome(case.file, error=str(error))
+            return Outcome(case, error=str(error))
         ruling = verdict(judged, listed.typed, request.threshold_for(1))
-        return Outcome(case.file, ruling, warnings=listed.warnings + judged.warnings)
+        return Outcome(case, ruling, judged.boxes, warnings=listed.warnings + judged.warnings)
 
     def _checks(self, brief: Brief) -> asyncio.Task[Listed]:
         key = brief.model_dump_json()
@@ -88,7 +99,7 @@ class Judge:
             return plain.model_copy(update={"warnings": [no_checks_warning(str(error))]})
 
 
-def _read(path: Path) -> bytes:
+def read_picture(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(MAX_BYTES + 1)  # Enough for the decoder to see that it is too large.

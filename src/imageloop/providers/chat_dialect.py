@@ -10,6 +10,9 @@ MAX_HEADROOM = 8192
 
 SYNONYMS = {"response_format": "response_format|json_schema", "logprobs": "logprobs|log probabilities"}
 PARTS = {"top_logprobs": "logprobs", "maxLength": "response_format"}  # Each can go without its whole.
+_ONE_PICTURE = re.compile(
+    r"\b(?:most|one|1|single|multi|multiple|many|number of|max\w*)\b.{0,20}\bimage", re.I
+)
 
 
 class Dialect:
@@ -19,9 +22,10 @@ class Dialect:
         usual = "low" if "gpt-oss" in model else "none" if re.search(r"qwen-?3\.\d", model) else None
         self.effort = role.reasoning_effort or usual
         self.headroom = 0 if self.effort in (None, "none") else 1024  # Thinking counts towards the cap.
-        self.rejected: set[str] = set()
-        self.extra = role.extra
         host = origin(role.url)[1] or ""
+        self.rejected = {"max_tokens"} if host == "api.openai.com" else set()
+        self.extra = role.extra
+        self.one_picture = False
         self.counts_logprobs = host.endswith((".together.ai", ".together.xyz")) or role.dialect == "together"
 
     def options(self, ask: Ask) -> dict[str, Any]:
@@ -61,6 +65,12 @@ class Dialect:
         else:
             self.rejected |= named
         return named
+
+    def joins_pictures_after(self, complaint: str) -> bool:
+        """Whether the error is about a call's several pictures. Later calls show them side by side."""
+        about_them = bool(_ONE_PICTURE.search(complaint))
+        self.one_picture |= about_them
+        return about_them
 
     def ran_out_thinking(self, headroom: int) -> None:
         """`headroom` is what that request had. Other calls may have raised it since."""

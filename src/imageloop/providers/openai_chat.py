@@ -19,6 +19,7 @@ from imageloop.providers.common import quoted
 from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
 from imageloop.providers.http import Http, connection_failure, error_text, failure
 from imageloop.providers.model_list import list_models
+from imageloop.providers.side_by_side import side_by_side
 from imageloop.roles import Role
 
 if TYPE_CHECKING:
@@ -52,8 +53,11 @@ class OpenAIChat(Chat):
         import openai
 
         content: Any = ask.text
-        if ask.picture:
-            shown = [await asyncio.to_thread(_picture_part, each) for each in (ask.picture, *ask.references)]
+        pictures = [ask.picture, *ask.references] if ask.picture else []
+        if len(pictures) > 1 and self.dialect.one_picture:
+            pictures = [await asyncio.to_thread(side_by_side, pictures[0], pictures[1:])]
+        if pictures:
+            shown = [await asyncio.to_thread(_picture_part, each) for each in pictures]
             content = [*shown, {"type": "text", "text": ask.text}]
         options, headroom = self.dialect.options(ask), self.dialect.headroom
         try:
@@ -66,7 +70,7 @@ class OpenAIChat(Chat):
                 **options,
             )
         except openai.APIStatusError as error:
-            raise await self._explain(error, options) from None
+            raise await self._explain(error, options, len(pictures)) from None
         except openai.APIConnectionError as error:
             raise connection_failure(self.role, error.__cause__ or error) from None
         try:
@@ -91,7 +95,9 @@ class OpenAIChat(Chat):
             return f"offers {role.model}"
         raise Rejected(f"{role.label} has no model {role.model!r}; {self._choose_from(offered)}")
 
-    async def _explain(self, failed: "APIStatusError", options: dict[str, Any]) -> ProviderError:
+    async def _explain(
+        self, failed: "APIStatusError", options: dict[str, Any], pictures: int
+    ) -> ProviderError:
         role, status, body = self.role, failed.status_code, failed.response.content
         error = failure(role, status, failed.response.headers, body)
         complaint = body[:20_000].decode(errors="replace")
@@ -107,6 +113,8 @@ class OpenAIChat(Chat):
         adjustable = (forbidden or status in (400, 422, 500, 501)) and not isinstance(error, Refused)
         if adjustable and (dropped := self.dialect.drop_named(options, complaint)):
             return Adjusted(f"{role.label} does not take {' or '.join(sorted(dropped))}")
+        if adjustable and pictures > 1 and self.dialect.joins_pictures_after(complaint):
+            return Adjusted(f"{role.label} takes one picture at a time")
         return error
 
     def _choose_from(self, offered: Iterable[str]) -> str:

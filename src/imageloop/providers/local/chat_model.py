@@ -11,6 +11,7 @@ from PIL.Image import Image as Picture
 
 from imageloop.providers.base import Ask, Reply
 from imageloop.providers.local.json_form import fill
+from imageloop.providers.side_by_side import side_by_side
 
 QUESTIONS_AT_ONCE = 8  # Each holds a copy of the picture's cache.
 
@@ -58,12 +59,13 @@ class LocalModel:
         if ask.seed is not None:
             torch.manual_seed(ask.seed)
         read = written = 0
+        picture = side_by_side(ask.picture, ask.references) if ask.picture and ask.references else ask.picture
 
         def carry_on(opening: str, is_done: Callable[[str], bool]) -> str:
             nonlocal read, written
             if stop.is_set() or written >= ask.max_tokens:
                 return ""
-            inputs = self._inputs(ask.text, ask.picture, opening)
+            inputs = self._inputs(ask.text, picture, opening)
             length = inputs["input_ids"].shape[1]
 
             def text(ids: Any) -> str:

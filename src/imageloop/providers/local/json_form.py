@@ -13,7 +13,10 @@ CarryOn = Callable[[str, Callable[[str], bool]], str]
 
 _STRING = re.compile(r'(?:[^"\\\n]|\\["\\/nt]|\\u[0-9a-fA-F]{4})*+')
 _NEXT_ITEM = re.compile(r'"\s*,\s*"')
+_FIRST_ITEM = re.compile(r'\s*"')
+_FLAT_OBJECT = re.compile(r'[\s,]*+(\{(?:"(?:[^"\\]|\\.)*+"|[^{}"])*+\})')
 _BARE_LENGTH = 12
+_OBJECT_LENGTH = 800
 
 
 def fill(schema: dict[str, Any], carry_on: CarryOn) -> str:
@@ -25,7 +28,10 @@ def fill(schema: dict[str, Any], carry_on: CarryOn) -> str:
 
 
 def _value(reply: str, field: dict[str, Any], carry_on: CarryOn) -> str:
-    opening, read = {"string": (' "', _string), "array": (' ["', _strings)}.get(field["type"], ("", _bare))
+    forms = {"string": (' "', _string), "array": (" [", _strings)}
+    opening, read = forms.get(field.get("type", ""), ("", _bare))
+    if field.get("items", {}).get("type") == "object":
+        opening, read = ' [{"', _objects
     return read(carry_on(reply + opening, lambda text: read(text, field)[1]), field)[0]
 
 
@@ -41,7 +47,9 @@ def _string(text: str, field: dict[str, Any]) -> tuple[str, bool]:
 
 def _strings(text: str, field: dict[str, Any]) -> tuple[str, bool]:
     items: list[str] = []
-    at, over = 0, False
+    if not (first := _FIRST_ITEM.match(text)):
+        return "[]", bool(text.strip()) or len(text) > _BARE_LENGTH
+    at, over = first.end(), False
     while not over:
         body = _body(text, at)
         at += len(body)
@@ -55,6 +63,20 @@ def _strings(text: str, field: dict[str, Any]) -> tuple[str, bool]:
             break
         at = comma.end()
     return "[" + ", ".join(f'"{item}"' for item in items) + "]", over
+
+
+def _objects(text: str, field: dict[str, Any]) -> tuple[str, bool]:
+    """Written in one go, as a call for each of their values would read the whole request again."""
+    items: list[str] = []
+    rest = '{"' + text
+    while match := _FLAT_OBJECT.match(rest):
+        rest = rest[match.end() :]
+        repeated = match[1] in items
+        items += [] if repeated else [match[1]]
+        if repeated or len(items) == field.get("maxItems") or rest.lstrip(", \n").startswith("]"):
+            return f"[{', '.join(items)}]", True
+    # Left broken: a list that silently ended here would pass for the whole.
+    return f"[{', '.join(items)}{rest}", len(rest) > _OBJECT_LENGTH
 
 
 def _bare(text: str, _field: dict[str, Any]) -> tuple[str, bool]:

@@ -2,17 +2,15 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from threading import Event
 from typing import TYPE_CHECKING, TypeVar
 
 from PIL.Image import Image as Picture
 
-from imageloop.domain.text import one_line
 from imageloop.providers.base import Ask, ExactChat, Odds, Reply
-from imageloop.providers.errors import Rejected
+from imageloop.providers.local.explained import explained
 from imageloop.providers.local.loading import Loader, in_background
 from imageloop.roles import Role
 
@@ -57,7 +55,7 @@ class TransformersChat(ExactChat):
             device, dtype = chat_model.hardware(self.role.device)
             return f"{self.role.model} on {device}, as {str(dtype).removeprefix('torch.')}"
 
-        with self._explained("be loaded"):
+        with explained(self.role, "be loaded"):
             return await in_background(self.role, look)
 
     async def complete(self, ask: Ask) -> Reply:
@@ -73,7 +71,7 @@ class TransformersChat(ExactChat):
 
             return LocalModel(self.role.model, self.role.device)
 
-        with self._explained("be loaded"):
+        with explained(self.role, "be loaded"):
             model = await self._shared.loader.get(self.role, load)
             self._check_sight(model.sees)
         return model
@@ -81,7 +79,7 @@ class TransformersChat(ExactChat):
     async def _call(self, work: Callable[["LocalModel", Event], T]) -> T:
         model, stop = await self._model(), Event()
         try:
-            with self._explained("answer"):
+            with explained(self.role, "answer"):
                 return await asyncio.wrap_future(self._shared.calls.submit(work, model, stop))
         finally:
             stop.set()  # Cancelling doesn't reach a thread.
@@ -89,17 +87,3 @@ class TransformersChat(ExactChat):
     def _check_sight(self, sees: bool) -> None:
         if self.role.name == "critic" and not sees:
             raise ValueError("it reads only text, and a critic must see pictures")
-
-    @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
-        """transformers and torch have no common error: a bad name, device or file each raise another kind."""
-        role = self.role
-        try:
-            yield
-        except Rejected:
-            raise
-        except Exception as error:
-            raise Rejected(
-                f"{role.label} could not {action}: {one_line(str(error), 160)} "
-                f"(check {role.variable('MODEL')} and {role.variable('DEVICE')})"
-            ) from None

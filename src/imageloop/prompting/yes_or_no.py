@@ -1,0 +1,128 @@
+"""Putting checks to a critic, in the way that suits it, for the probability of each "yes"."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from weakref import WeakSet
+
+from PIL.Image import Image as Picture
+from pydantic import create_model
+
+from imageloop.domain.checks import Question
+from imageloop.prompting.ask import ask, line, schema_of
+from imageloop.prompting.phrasing import Phrasing, for_small_model
+from imageloop.prompting.replies import Unreadable, read_answers
+from imageloop.providers.base import Ask, Chat, ExactChat, Reply
+from imageloop.providers.service import Service
+from imageloop.providers.side_by_side import side_by_side
+
+INSTRUCTIONS = 'Answer each question about the picture, in JSON: {{"{first}":"<yes or no>",...}}'
+ONE_QUESTION = "Answer yes or no."
+REFERENCES = "The first or leftmost picture is the one to judge. The others are the reference pictures."
+
+_one_at_a_time: WeakSet[Chat] = WeakSet()  # Critics that failed at a list, and then answered singly
+
+
+@dataclass
+class Heard:
+    """What a critic has said of one picture."""
+
+    yes: dict[Question, float] = field(default_factory=dict)
+    problem: str = ""  # Why a check has no answer
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def against(self, check: Question, opposite: Question | None) -> float | None:
+        """How much more it believes a check than its opposite. Saying yes to everything earns nothing."""
+        yes, contrary = self.yes.get(check), self.yes.get(opposite) if opposite else 0
+        return None if yes is None or contrary is None else max(yes - contrary, 0)
+
+
+async def ask_checks(
+    service: Service[Chat],
+    picture: Picture,
+    references: list[Picture],
+    checks: Sequence[Question],
+    heard: Heard,
+) -> None:
+    chat = service.provider
+    if not checks or heard.problem:
+        return
+    if isinstance(chat, ExactChat):
+        return await _read_odds(service, chat, picture, references, checks, heard)
+    if len(checks) > 1 and chat not in _one_at_a_time:
+        await _ask_together(service, picture, references, checks, heard)
+    unanswered = [check for check in checks if check not in heard.yes]
+    for check in unanswered:
+        await _ask_together(service, picture, references, [check], heard)
+        if heard.problem:
+            return  # The picture can have no score now, so nothing more is bought.
+    if len(unanswered) > 1:
+        _one_at_a_time.add(chat)
+
+
+async def _ask_together(
+    service: Service[Chat],
+    picture: Picture,
+    references: list[Picture],
+    checks: Sequence[Question],
+    heard: Heard,
+) -> None:
+    # OVH writes keys in alphabetical order, where q10 would come before q2.
+    keys = {f"q{number:0{len(str(len(checks)))}}": check for number, check in enumerate(checks, 1)}
+    asked = [text for key, check in keys.items() for text in line(key, check.question)]
+    lines = _preamble(service, references)
+    if len(checks) > 1:
+        lines = [INSTRUCTIONS.format(first=min(keys)), *lines, *asked]
+    else:
+        lines += [*asked, ONE_QUESTION]
+    answers: dict[str, Any] = dict.fromkeys(keys, Literal["yes", "no"])
+    schema = schema_of(create_model("AnswersReply", **answers))
+
+    def read(reply: Reply) -> None:
+        for number, probability in read_answers(reply, len(keys)).items():
+            check = checks[number - 1]
+            heard.yes[check] = min(probability, heard.yes.get(check, 1.0))  # Asking again undoes no "no".
+        if missing := [key for key, check in keys.items() if check not in heard.yes]:
+            raise Unreadable(f'it gave no "yes" or "no" for {", ".join(missing)}')
+
+    text, cap = "\n".join(lines), 60 + 12 * len(keys)
+    answer = await ask(
+        service, Ask("answers", text, schema, cap, picture, logprobs=True, references=references), read
+    )
+    heard.problem = answer.problem
+    heard.input_tokens += answer.input_tokens
+    heard.output_tokens += answer.output_tokens
+
+
+async def _read_odds(
+    service: Service[Chat],
+    chat: ExactChat,
+    picture: Picture,
+    references: list[Picture],
+    checks: Sequence[Question],
+    heard: Heard,
+) -> None:
+    if references:
+        picture = await asyncio.to_thread(side_by_side, picture, references)
+    phrasings = {
+        check: Phrasing([check.question])
+        if service.role.kind == "function"
+        else for_small_model(check, _preamble(service, references))
+        for check in checks
+    }
+    asked = list(dict.fromkeys(text for phrasing in phrasings.values() for text in phrasing.texts))
+    odds = await service.call(lambda _: chat.odds(picture, asked))
+    yes = {text: each if 0 <= each <= 1 else math.nan for text, each in zip(asked, odds.yes, strict=True)}
+    heard.input_tokens += odds.input_tokens
+    for check, phrasing in phrasings.items():
+        if math.isnan(probability := phrasing.probability(yes)):
+            heard.problem = "a probability was not a number from 0 to 1"
+        else:
+            heard.yes[check] = probability
+
+
+def _preamble(service: Service[Chat], references: list[Picture]) -> list[str]:
+    return line("House rules", service.role.instructions) + [REFERENCES] * bool(references)
