@@ -25,6 +25,11 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Strictest first: almost any bytes a
 MAX_CHAOS = 0.2  # Above this, charset-normalizer takes a text for garbled.
 DELIMITERS = ",;\t"
 NO_DELIMITER = "\0"
+# Plain TSV has no quoting, so a `bare` cell may merely begin with quoted words: "OPEN" on a sign.
+CELL_IN_QUOTES = re.compile(
+    r'(?:^|(?<=\t)) *+(?:(?:"[^"]*+")++ *+(?=\t|$)|(?P<bare>(?:"[^"\t\n]*+"[^"\t\n]*+)++)(?=\t|$))',
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,10 @@ class Table:
     encoding: str | None = None  # The code page that it was read in. None for Unicode.
 
 
+class NoHeader(BadInput):
+    """No row names the required columns."""
+
+
 def read_table(
     path: Path | str, required: set[str], *, lines_as: str | None = None, encoding: str | None = None
 ) -> Table:
@@ -48,20 +57,32 @@ def read_table(
     `lines_as` names the one column of a .txt file that has no header.
     """
     path = Path(path)
+    return table_in(path.name, read_bounded(path), required, lines_as=lines_as, encoding=encoding)
+
+
+def read_bounded(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise BadInput(f"over the limit of {MAX_BYTES // 2**20} MB")
-        if path.suffix.lower() in (".xlsx", ".xlsm") or data.startswith(b"PK\3\4"):
-            return _from_workbook(data, required)
-        text, encoding = _decode(data, encoding)
-        table = _from_text(text, path.suffix.lower(), required, lines_as)
-        return replace(table, encoding=None if encoding.startswith("utf") else encoding)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(one_line(f"{path}: {error.strerror}")) from None
+
+
+def table_in(
+    name: str, data: bytes, required: set[str], *, lines_as: str | None = None, encoding: str | None = None
+) -> Table:
+    """As `read_table`, for a file that is in memory."""
+    suffix = Path(name).suffix.lower()
+    try:
+        if len(data) > MAX_BYTES:
+            raise BadInput(f"over the limit of {MAX_BYTES // 2**20} MB")
+        if suffix in (".xlsx", ".xlsm") or data.startswith(b"PK\3\4"):
+            return _from_workbook(data, required)
+        text, encoding = _decode(data, encoding)
+        table = _from_text(text, suffix, required, lines_as)
+        return replace(table, encoding=None if encoding.startswith("utf") else encoding)
     except BadInput as error:
-        raise BadInput(one_line(f"{path.name}: {error}")) from None
+        raise type(error)(one_line(f"{name}: {error}")) from None
 
 
 def normalised(header: str) -> str:
@@ -128,7 +149,7 @@ def _is_header(cells: Iterable[str], required: set[str]) -> bool:
 
 
 def _no_header(required: set[str]) -> BadInput:
-    return BadInput(
+    return NoHeader(
         f"needs a header with the column{'s' * (len(required) > 1)} {' and '.join(sorted(required))}"
     )
 
@@ -183,6 +204,8 @@ def _delimiter(text: str, required: set[str]) -> str:
 
 
 def _records(text: str, delimiter: str) -> Iterator[list[str]]:
+    if delimiter in ("\t", NO_DELIMITER):
+        text = CELL_IN_QUOTES.sub(_quoted_whole, text)
     # Only strict reading notices a lost quote, but it would also refuse padding after a closing one.
     unpadded = re.sub(r'("[^"]*+")(?: ++(?=[,;\t\n]|$))?', r"\1", text)
     lines = io.StringIO(unpadded)
@@ -201,6 +224,10 @@ def _records(text: str, delimiter: str) -> Iterator[list[str]]:
         raise BadInput(
             f"row {number}, column {_broken_column(unpadded, start, delimiter)}: {problem}"
         ) from None
+
+
+def _quoted_whole(cell: re.Match[str]) -> str:
+    return '"{}"'.format(cell["bare"].replace('"', '""')) if cell["bare"] else cell[0]
 
 
 def _broken_column(text: str, start: int, delimiter: str) -> int:
@@ -235,7 +262,7 @@ def _from_json_lines(text: str, required: set[str]) -> Table:
 
     rows = _bounded(row(number, line) for number, line in _lines(text))
     if missing := required - columns.keys():
-        raise BadInput(f"no line has the field {' or '.join(sorted(missing))}")
+        raise NoHeader(f"no line has the field {' or '.join(sorted(missing))}")
     return Table(columns, rows)
 
 

@@ -1,101 +1,211 @@
-"""A batch's folder: the pictures, a table of results and a contact sheet."""
+"""A batch's folder. It remembers what it wrote, and never deletes or overwrites anything else."""
 
-import csv
+import asyncio
 import hashlib
-import io
-import re
-from dataclasses import dataclass
-from pathlib import Path
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
+from pathlib import Path, PurePosixPath
 
-from imageloop.batches.rows import Job
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError, field_validator
+
+from imageloop.batches import results
+from imageloop.batches.collect import picture_or_none
+from imageloop.batches.record import UNACCEPTED, Batch
+from imageloop.batches.records import as_bytes
 from imageloop.client import Client
-from imageloop.domain.listing import Summary
-from imageloop.domain.result import Image, Status
-from imageloop.domain.text import one_line
-from imageloop.storage.files import write_file
-from imageloop.storage.names import file_name
-from imageloop.views.reports import SHEET_SIDE, Tile, contact_sheet, embedded
+from imageloop.domain.result import Image
+from imageloop.errors import Unavailable
+from imageloop.storage.files import write_atomically
 
-UNACCEPTED = "not-accepted"
-COLUMNS = [
-    "row",
-    "id",
-    "prompt",
-    "state",
-    "accepted",
-    "score",
-    "stop_reason",
-    "rounds",
-    "file",
-    "problem",
-    "warnings",
-]
+OWN, SET_ASIDE = ".imageloop", "yours"
+TABLES = (results.CSV, results.WORKBOOK, results.CONTACT_SHEET)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    job: Job
-    tile: Tile
-    warnings: str
-    spoiled: bool
+class Ledger(BaseModel):
+    # The hash of each file as it was written. A file on its way to being replaced has two.
+    files: dict[str, list[str]] = {}
+    redo: list[str] = []  # The `--redo` of a command that has not got to its end
 
-
-def spoiled(result: Status) -> bool:
-    """It ended with no picture, or because a service failed."""
-    cut_short = result.stop_reason in ("generator_failed", "critic_failed")
-    return result.state != "running" and (cut_short or not result.best)
+    @field_validator("files")
+    @classmethod
+    def _inside(cls, files: dict[str, list[str]]) -> dict[str, list[str]]:
+        """A folder may come from anyone."""
+        return {name: hashes for name, hashes in files.items() if _is_a_place(name)}
 
 
 class Folder:
-    def __init__(self, client: Client, path: Path) -> None:
-        self.client, self.path = client, path
+    def __init__(self, client: Client, path: Path, say: Callable[[str], None]) -> None:
+        self.client, self.path, self.say = client, path, say
+        self.ledger, self._images = Ledger(), dict[str, Image]()
 
-    async def keep(self, job: Job, result: Status) -> Outcome:
-        file = thumbnail = problem = ""
-        if best := result.best:
-            thumbnail = await embedded(self.client, best.image, SHEET_SIDE)
-            problem = "" if result.accepted else best.feedback
-            if result.state != "running":
-                file = _place(job, result, best.image)
-                await self.client.save(result, self.path / file)
-        if spoiled(result):
-            problem = result.error or " ".join(result.warnings[-2:]) or "no picture was drawn"
-        tile = Tile(Summary.of(result), thumbnail, file, problem)
-        return Outcome(job, tile, " ".join(result.warnings), spoiled(result))
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """One command at a time. A killed one holds no lock."""
+        lock = FileLock(self.path / OWN / "lock", thread_local=False)
+        for tries in count():
+            with self._reported(), suppress(Timeout):
+                lock.acquire(blocking=False)
+                break
+            if not tries:
+                self.say(f"Waiting for another command that is at work in {self.path}.")
+            await asyncio.sleep(0.2)
+        try:
+            for draft in (self.path / OWN).glob(".*.tmp"):
+                draft.unlink()
+            yield
+        finally:
+            lock.release()
 
-    def withdraw(self, job: Job, result: Status) -> None:
-        """Remove the copy of an earlier try's picture, unless someone has changed it."""
-        if result.best:
-            copy = self.path / _place(job, result, result.best.image)
-            if copy.exists() and hashlib.sha256(copy.read_bytes()).hexdigest() == result.best.image.sha256:
-                copy.unlink()
+    def read(self) -> Batch | None:
+        """Its own copy of the record, which outlives `prune` and goes where the folder goes."""
+        with self._reported(), suppress(FileNotFoundError, ValidationError):
+            self.ledger = Ledger.model_validate_json((self.path / OWN / "files.json").read_bytes())
+        with self._reported(), suppress(FileNotFoundError, ValidationError):
+            batch = Batch.model_validate_json((self.path / OWN / "batch.json").read_bytes())
+            self._note_images(batch)
+            return batch
+        return None
 
-    def finish(self, title: str, outcomes: list[Outcome]) -> Path:
-        keys = list(dict.fromkeys(key for outcome in outcomes for key in outcome.job.request.metadata))
-        text = io.StringIO()
-        table = csv.writer(text, quoting=csv.QUOTE_ALL)
-        table.writerow(
-            map(inert, [*COLUMNS, *(f"metadata.{key}" if key.lower() in COLUMNS else key for key in keys)])
-        )
-        for outcome in outcomes:
-            job, tile, run = outcome.job, outcome.tile, outcome.tile.run
-            score = None if run.score is None else round(run.score, 3)
-            cells = [job.row, job.id, job.request.prompt, run.state, str(run.accepted).lower(), score]
-            cells += [run.stop_reason, run.rounds, tile.file, tile.problem, outcome.warnings]
-            table.writerow(map(inert, [*cells, *map(job.request.metadata.get, keys)]))
-        # The mark in front is how Excel knows UTF-8.
-        write_file(self.path / "results.csv", text.getvalue().encode("utf-8-sig"))
-        sheet = contact_sheet(title, [outcome.tile for outcome in outcomes])
-        write_file(self.path / "contact-sheet.html", sheet.encode(errors="replace"))
-        return self.path / "results.csv"
+    def save(self, batch: Batch | None = None) -> None:
+        if batch:
+            self._write(f"{OWN}/batch.json", as_bytes(batch))
+        self._write(f"{OWN}/files.json", self.ledger.model_dump_json().encode())
+
+    @property
+    def at_hand(self) -> set[str]:
+        """The hashes of the pictures that were delivered and are still here, retouched or not."""
+        files = self.ledger.files.items()
+        return {each for name, hashes in files if (self.path / name).is_file() for each in hashes}
+
+    async def fill(self, batch: Batch, *, thoroughly: bool = False) -> Batch:
+        """Make the pictures and results.csv match the batch. `thoroughly` also puts back deleted files."""
+        self._note_images(batch)
+        wanted = {row.file: row.outcome.image for row in batch.rows if row.outcome and row.outcome.image}
+        files = self.ledger.files
+        if thoroughly:
+            self.ledger.files = files = {
+                name: each for name, each in files.items() if (self.path / name).exists()
+            }
+        missing = {name: image for name, image in wanted.items() if files.get(name) != [image.sha256]}
+        unwanted = [name for name in files if name not in wanted and name not in TABLES]
+        for name in [*unwanted, *(missing.keys() & files.keys())]:
+            await self._back_to_the_store(name)
+        for name, image in missing.items():
+            files[name] = [*files.get(name, []), image.sha256]
+        await asyncio.to_thread(self.save, batch)
+
+        for name in unwanted:
+            self._remove(name)
+        lost = set()
+        for name, image in missing.items():
+            if data := await picture_or_none(self.client, image):
+                await asyncio.to_thread(self._replace, name, data)
+            else:
+                self._remove(name)
+                lost.add(name)
+        batch = results.without_files(batch, lost)
+        table = await asyncio.to_thread(results.as_csv, batch)
+        if files.get(results.CSV) != [_hash(table)]:
+            for name in (results.WORKBOOK, results.CONTACT_SHEET):  # They come back at the end.
+                if self._is_ours(name):
+                    self._remove(name)
+                elif name in files:
+                    files[name] = []
+            self._put(results.CSV, table)
+        await asyncio.to_thread(self.save)
+        return batch
+
+    async def illustrate(self, batch: Batch, base_url: str) -> None:
+        if all(len(self.ledger.files.get(name, [])) == 1 for name in TABLES):
+            return
+        for name, data in (await results.illustrated(batch, self._reader(batch), base_url)).items():
+            self._put(name, data)
+        self.save()
+
+    def _reader(self, batch: Batch) -> Callable[[Image], Awaitable[bytes | None]]:
+        files = {row.outcome.image: self.path / row.file for row in batch.rows if row.outcome and row.file}
+
+        async def read(image: Image) -> bytes | None:
+            with suppress(KeyError, OSError):
+                return await asyncio.to_thread(files[image].read_bytes)
+            return await picture_or_none(self.client, image)
+
+        return read
+
+    def _note_images(self, batch: Batch) -> None:
+        images = (row.outcome.image for row in batch.every_row if row.outcome)
+        self._images |= {image.sha256: image for image in images if image}
+
+    async def _back_to_the_store(self, name: str) -> None:
+        """After `prune`, the file that is about to go may be the only copy of what was paid for."""
+        if (image := self._images.get(self._hash_of(name))) and not await picture_or_none(self.client, image):
+            self.client.archive.store.put(image.uri, (self.path / name).read_bytes())
+
+    def _put(self, name: str, data: bytes) -> None:
+        self.ledger.files[name] = [*self.ledger.files.get(name, []), _hash(data)]
+        self.save()  # First, so that after a kill the file is known to be ours.
+        self._replace(name, data)
+
+    def _replace(self, name: str, data: bytes) -> None:
+        if os.path.lexists(self.path / name) and not self._is_ours(name):
+            self._set_aside(name)
+        self._write(name, data)
+        self.ledger.files[name] = [_hash(data)]
+
+    def _remove(self, name: str) -> None:
+        with self._reported():
+            if self._is_ours(name):
+                (self.path / name).unlink()
+            elif (self.path / name).exists():
+                self.say(f"{self.path / name} is no row's picture now. It was changed, so it stays.")
+        with suppress(OSError):
+            (self.path / UNACCEPTED).rmdir()
+        self.ledger.files.pop(name, None)
+
+    def _set_aside(self, name: str) -> None:
+        file = self.path / name
+        places = (self.path / SET_ASIDE / f"{file.stem}{f'-{n}' * (n > 1)}{file.suffix}" for n in count(1))
+        place = next(each for each in places if not os.path.lexists(each))
+        with self._reported():
+            place.parent.mkdir(exist_ok=True)
+            file.rename(place)
+        self.say(f"{file} is not as this batch wrote it, so it was moved to {place}.")
+
+    def _is_ours(self, name: str) -> bool:
+        return self._hash_of(name) in self.ledger.files.get(name, [])
+
+    def _hash_of(self, name: str) -> str:
+        return hash_of(self.path / name)
+
+    def _write(self, name: str, data: bytes) -> None:
+        with self._reported():
+            write_atomically(self.path / name, data, scratch=self.path / OWN)
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Unavailable(
+                f"{self.path} can't be written ({error.strerror}); mend that, then run this again"
+            ) from None
 
 
-def _place(job: Job, result: Status, image: Image) -> str:
-    return ("" if result.accepted else f"{UNACCEPTED}/") + file_name(job.id, image)
+def hash_of(file: Path) -> str:
+    with suppress(OSError):
+        return _hash(file.read_bytes())
+    return ""
 
 
-def inert(cell: object) -> str:
-    """Text that no spreadsheet takes for a formula, even one that splits the line at semicolons."""
-    return re.sub(
-        r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", one_line("" if cell is None else str(cell), 5000)
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _is_a_place(name: str) -> bool:
+    path = PurePosixPath(name)
+    return (
+        str(path.parent) in (".", UNACCEPTED) and path.name not in ("", "..") and not set(name) & set("\\:\0")
     )

@@ -1,27 +1,29 @@
 """From a table's rows to requests. Every row is checked before any is started."""
 
+import asyncio
 import json
 import re
-import unicodedata
 from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from difflib import get_close_matches
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
+from imageloop.batches.cells import as_text, field_of, metadata_key, value_of
 from imageloop.callbacks import check_callback
+from imageloop.client import Client
 from imageloop.domain.model import parse
 from imageloop.domain.phrases import counted
-from imageloop.domain.request import Named, Request
-from imageloop.errors import BadInput
+from imageloop.domain.request import PICTURE_URI, Named, Request
+from imageloop.domain.setup import Setup
+from imageloop.errors import BadInput, NotFound
 from imageloop.settings import Settings
 from imageloop.storage.names import file_stem
 from imageloop.storage.runs import digest
-from imageloop.tables import Row, Table, items_in, normalised, read_table
+from imageloop.tables import NoHeader, Row, Table, normalised, table_in
 
-FIELDS = [name for name in Request.model_fields if name != "rerun"]
-SHORT_FOR = {"rounds": "max_rounds", "negative": "negative_prompt", "callback": "callback_url"}
+PICTURE_FIELDS = ("image", "mask", "references")
+TOTAL = re.compile(r"((grand |sub-? ?)?totals?|sum|summe|gesamt|totale?|totaal)\b[\W\d]*(rows)?\W*", re.I)
 
 
 @dataclass(frozen=True)
@@ -29,58 +31,140 @@ class Job:
     row: int
     id: str
     request: Request
+    named: bool = True  # By the user
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    table: Table
+    notes: list[str]  # What was assumed in reading it
 
 
 class BadRows(BadInput):
-    """Several rows are wrong. `problems` has a line for each."""
+    """Rows are wrong. `problems` has a line for each."""
 
-    def __init__(self, problems: list[str]) -> None:
-        super().__init__(f"{counted(len(problems), 'row')} are wrong; none was started")
+    def __init__(self, source: str, problems: list[str]) -> None:
+        several = f"{counted(len(problems), 'row')} are wrong; none was started"
+        super().__init__(f"{source}: {several if problems[1:] else problems[0]}")
         self.problems = problems
 
 
-def read_rows(path: Path, encoding: str | None = None) -> Table:
-    table = read_table(path, {"prompt"}, lines_as="prompt", encoding=encoding)
-    if not table.rows:
-        raise BadInput(f"{path.name}: there are no rows under the header")
-    return table
+def read_sheet(name: str, data: bytes, encoding: str | None = None) -> Sheet:
+    table = _table(name, data, encoding)
+    notes = [f"{name} is not Unicode, and was read as {table.encoding}."] * bool(
+        table.encoding and not encoding
+    )
+    skipped = {row.number: what for row in table.rows if (what := _not_a_request(row))}
+    notes += [f"Row {number} was left out, as it is {what}." for number, what in skipped.items()]
+    if not (rows := [row for row in table.rows if row.number not in skipped]):
+        raise BadInput(f"{name}: there are no rows under the header")
+    return Sheet(name, replace(table, rows=rows), notes)
 
 
-def jobs_in(table: Table, source: str, defaults: dict[str, Any], settings: Settings | None) -> list[Job]:
-    """`source` names the table in errors. `settings` are the worker's, where they are known."""
-    parse(Request, defaults | {"prompt": "any"})  # A wrong flag is no row's fault.
-    extras = {
-        name: _key(source, name, header)
-        for name, header in table.columns.items()
-        if name not in ("id", *FIELDS)
-    }
+def _table(name: str, data: bytes, encoding: str | None) -> Table:
+    """The plural comes second, as "Prompts" may also be a title above the header."""
+    for column in ("prompt", "prompts"):
+        with suppress(NoHeader):
+            table = table_in(name, data, {column}, encoding=encoding)
+            # Lower down in a list of prompts, the word is just one of them.
+            if not name.lower().endswith(".txt") or len(table.columns) > 1:
+                return table
+    return table_in(name, data, {"prompt"}, lines_as="prompt", encoding=encoding)
 
-    jobs, errors, rows_by_file = [], [], dict[str, int]()
-    namer = Namer(settings)
-    for row in table.rows:
+
+def _not_a_request(row: Row) -> str | None:
+    cells = {name: as_text(cell) for name, cell in row.cells.items()}
+    if cells and all(normalised(cell) == name for name, cell in cells.items()):
+        return "the header again"
+    prompt = cells.get("prompt", cells.get("prompts", ""))
+    if list(cells.values()) == [prompt] and normalised(prompt) == "prompts":
+        return "a heading"
+    no_words = not re.search(r"[^\W\d]", prompt)
+    if TOTAL.fullmatch(prompt) or (no_words and any(map(TOTAL.fullmatch, cells.values()))):
+        return "a row of totals"
+    return None
+
+
+async def read_jobs(
+    client: Client, sheet: Sheet, defaults: dict[str, Any], find: Callable[[str], Awaitable[str]]
+) -> list[Job]:
+    """`find` gives the uri of a picture that a cell names, or raises `BadInput`."""
+    pictures: dict[str, str | BadInput] = {}
+    for name in _pictures_named(sheet.table):
         try:
-            request = _request(row, extras, defaults)
-            if settings:
-                check_callback(settings, request.callback_url)
-            run_id = (
-                parse(Named, {"id": _text(row.cells["id"])}).id if "id" in row.cells else namer.name(request)
-            )
-            # Ids name files too, and many file systems don't tell capitals apart.
-            if (first := rows_by_file.setdefault(file_stem(run_id).casefold(), row.number)) != row.number:
-                raise BadInput(f"id: the same as in row {first}")
-            jobs.append(Job(row.number, run_id, request))
+            pictures[name] = await (_stored(client, name) if PICTURE_URI.fullmatch(name) else find(name))
         except BadInput as error:
-            errors.append(f"{source}: row {row.number}, column {error}")
-    if errors:
-        raise BadInput(errors[0]) if len(errors) == 1 else BadRows(errors)
+            pictures[name] = error
+    settings, setup = client.deployment.worker_settings, await client.setup()
+    return await asyncio.to_thread(jobs_in, sheet, defaults, settings, setup, pictures)
+
+
+async def _stored(client: Client, uri: str) -> str:
+    try:
+        await client.picture(uri)
+    except NotFound:
+        raise BadInput("the store has no such picture; upload it again") from None
+    return uri
+
+
+def _pictures_named(table: Table) -> set[str]:
+    columns = [column for column in table.columns if field_of(column) in PICTURE_FIELDS]
+    values = (value_of(str(field_of(name)), row.cells.get(name)) for row in table.rows for name in columns)
+    return {name for value in values for name in _listed(value) if isinstance(name, str)}
+
+
+def jobs_in(
+    sheet: Sheet,
+    defaults: dict[str, Any],
+    settings: Settings | None = None,
+    setup: Setup | None = None,
+    pictures: Mapping[str, str | BadInput] = {},
+) -> list[Job]:
+    """`settings` and `setup` are the worker's, where they are known."""
+
+    def checked(request: Request) -> Request:
+        if settings:
+            check_callback(settings, request.callback_url)
+        if setup:
+            setup.check(request)
+        return request
+
+    # A wrong flag is no row's fault. A mask may be for the rows' own images.
+    checked(parse(Request, defaults | {"prompt": "any", "mask": None}))
+    try:
+        extras = {
+            name: metadata_key(name, header)
+            for name, header in sheet.table.columns.items()
+            if name != "id" and not field_of(name)
+        }
+    except BadInput as error:
+        raise BadRows(sheet.name, [str(error)]) from None
+
+    jobs, problems, rows_by_file, namer = [], [], dict[str, int](), Namer(settings)
+    for row in sheet.table.rows:
+        try:
+            request, named = checked(_request(row, extras, defaults, pictures)), "id" in row.cells
+            row_id = parse(Named, {"id": as_text(row.cells["id"])}).id if named else namer.name(request)
+            if (first := rows_by_file.setdefault(file_key(row_id), row.number)) != row.number:
+                raise BadInput(f"id: the same as in row {first}")
+            jobs.append(Job(row.number, row_id, request, named))
+        except BadInput as error:
+            problems.append(f"row {row.number}, column {error}")
+    if problems:
+        raise BadRows(sheet.name, problems)
     return jobs
 
 
+def file_key(row_id: str) -> str:
+    """Ids name files too, and many file systems don't tell capitals apart."""
+    return file_stem(row_id).casefold()
+
+
 class Namer:
-    """A row with no id is named by what it asks, so rows may be added, moved or edited later."""
+    """A row with no id is named by what it asks. Stored runs have these names, so the recipe is fixed."""
 
     def __init__(self, settings: Settings | None) -> None:
-        # A trial on the sandbox, or on another model, must not stand in for the real batch.
         generator = settings.role("generator") if settings else None
         self.drawn_by = generator and (generator.sandbox, generator.kind, generator.model)
         self.seen: Counter[str] = Counter()
@@ -92,61 +176,33 @@ class Namer:
         return f"{words or 'picture'}-{digest(repr((asked, self.seen[asked], self.drawn_by)))[:10]}"
 
 
-def _key(source: str, name: str, header: str) -> str:
-    """The key under which a column passes through as metadata."""
-    if header.lower().startswith("metadata."):
-        return header[len("metadata.") :]
-    if meant := SHORT_FOR.get(name) or next(iter(get_close_matches(name, FIELDS, cutoff=0.8)), None):
-        raise BadInput(f"{source}: column {header}: did you mean {meant}? If not, call it metadata.{header}")
-    return header
-
-
-def _request(row: Row, extras: dict[str, str], defaults: dict[str, Any]) -> Request:
-    fields = {name: _value(name, cell) for name, cell in row.cells.items() if name in FIELDS}
+def _request(
+    row: Row, extras: dict[str, str], defaults: dict[str, Any], pictures: Mapping[str, str | BadInput]
+) -> Request:
+    fields: dict[str, Any] = {}
+    for column, cell in row.cells.items():
+        if field := field_of(column):
+            if field in fields:
+                raise BadInput(f"{column}: another column gives this row's {field} too")
+            fields[field] = value_of(field, cell)
+    for field in fields.keys() & PICTURE_FIELDS:
+        uris = [_uri(field, name, pictures) for name in _listed(fields[field])]
+        fields[field] = uris if isinstance(fields[field], list) else uris[0]
     metadata = fields.get("metadata", {})
     if isinstance(metadata, dict):
-        passed = {key: _text(row.cells[name]) for name, key in extras.items() if name in row.cells}
+        passed = {key: as_text(row.cells[name]) for name, key in extras.items() if name in row.cells}
         fields["metadata"] = defaults.get("metadata", {}) | metadata | passed
     if fields.get("strategy") == "classic":
         defaults = defaults | {"candidates": None}
     return parse(Request, defaults | fields, strict=False)
 
 
-def _value(field: str, cell: Any) -> Any:
-    """A cell as people type it."""
-    if isinstance(cell, str) and field != "metadata":
-        # Or a row that looks alike is paid again.
-        cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ")
-    if field in ("must", "avoid"):
-        return items_in(cell) if isinstance(cell, str) else cell
-    if isinstance(cell, bool) and field != "review":
-        return str(cell)  # Or it would pass for the number 1.
-    if not isinstance(cell, str):
-        return cell
-    match field:
-        case "strategy" | "refine":
-            return normalised(cell)
-        case "threshold":
-            numbers = [_number(each) for each in re.split(r"\|" if "." not in cell else "[|,]", cell)]
-            return numbers[0] if len(numbers) == 1 else numbers
-        case "seed" | "max_images" | "max_tokens" | "max_seconds" | "review_timeout" if re.fullmatch(
-            r"[1-9][0-9]{0,2}[.,][0-9]{3}", cell
-        ):
-            raise BadInput(f"{field}: {cell} could be thousands or a fraction; write it with no separator")
-        case "max_seconds" | "review_timeout" | "max_rounds" | "candidates" | "patience":
-            return _number(cell)
-        case "metadata":
-            with suppress(ValueError, RecursionError):
-                return json.loads(cell)
-    return cell
+def _uri(field: str, name: Any, pictures: Mapping[str, str | BadInput]) -> Any:
+    found = pictures.get(name, name) if isinstance(name, str) else name
+    if isinstance(found, BadInput):
+        raise BadInput(f"{field}: {found} (to only pass the column through, call it metadata.{field})")
+    return found
 
 
-def _number(text: str) -> float | str:
-    with suppress(ValueError):
-        number = text.strip().replace(",", ".")
-        return float(number[:-1]) / 100 if number.endswith("%") else float(number)
-    return text
-
-
-def _text(cell: Any) -> str:
-    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -2,17 +2,18 @@
 
 import asyncio
 import sys
-from collections import Counter, deque
 from collections.abc import Callable
-from functools import partial
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from imageloop.batches.folder import Folder, Outcome
-from imageloop.batches.rows import BadRows, Job, jobs_in, read_rows
-from imageloop.batches.runner import run_batch
+from imageloop.batches import delivery, plan
+from imageloop.batches.folder import Folder
+from imageloop.batches.record import UNACCEPTED, Batch, Row
+from imageloop.batches.results import CSV
+from imageloop.batches.rows import BadRows, Job, file_key, read_jobs, read_sheet
 from imageloop.cli.common import (
     ACCEPTED,
     FAILED,
@@ -24,19 +25,19 @@ from imageloop.cli.common import (
     say,
 )
 from imageloop.cli.flags import given, request_flags
-from imageloop.cli.own_worker import (
-    Stopped,
-    await_webhooks,
-    own_worker,
-    stop_status,
-)
+from imageloop.cli.own_worker import Stopped, await_webhooks, own_worker, stop_status
 from imageloop.cli.progress_bar import progress_bar
 from imageloop.client import Client
-from imageloop.domain.phrases import counted, standing
+from imageloop.client.deployment import Embedded
+from imageloop.domain.phrases import counted, money
 from imageloop.domain.result import Status
+from imageloop.errors import BadInput, ImageLoopError
+from imageloop.settings import load_settings
 from imageloop.storage.files import check_writable
+from imageloop.tables import read_bounded
 
-PROBLEMS_SHOWN = 20
+LINES_SHOWN = 20
+OUTAGE_SECONDS = 60
 
 
 @click.command()
@@ -45,82 +46,176 @@ PROBLEMS_SHOWN = 20
     "--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A folder for it all."
 )
 @click.option(
-    "--parallel", type=click.IntRange(1, 500), default=16, show_default=True, help="Runs at work at once."
+    "--redo", multiple=True, metavar="ID", help=f"Draw a row again; or {UNACCEPTED}, or all. Repeatable."
 )
+@click.option("--dry-run", is_flag=True, help="Only say what would be drawn, and the most it could cost.")
+@click.option("--max-cost", type=float, help="Budget of money for the whole batch, over all its commands.")
+@click.option("--parallel", type=click.IntRange(1, 500), help="Rows at work at once. Default: up to 16.")
 @click.option("--encoding", help="Of a text file that isn't Unicode, such as cp1251 or shift_jis.")
-@request_flags()
+@request_flags(without=("max_cost",))
 @json_option
 @profile_option
 @async_command
 async def batch(
-    file: Path, out: Path, parallel: int, encoding: str | None, as_json: bool, **flags: Any
+    file: Path,
+    out: Path,
+    redo: tuple[str, ...],
+    dry_run: bool,
+    max_cost: float | None,
+    parallel: int | None,
+    encoding: str | None,
+    as_json: bool,
+    **flags: Any,
 ) -> int:
     """Draw a picture for each row of a CSV, TSV, JSONL, XLSX or text file.
 
-    Columns are request fields, and flags are their defaults. Running it again pays only for what is missing.
+    Columns are request fields, and flags are their defaults. The same command again keeps what is delivered,
+    draws what has changed, and collects what was picked on the pages.
     """
-    async with Client() as client:
-        jobs = _read(client, file, encoding, given(flags))
+    settings = load_settings()
+    if "outage_seconds" not in settings.model_fields_set:  # Nobody sits and waits for a batch.
+        settings.outage_seconds = OUTAGE_SECONDS
+    async with Client(settings) as client:
+        if isinstance(client.deployment, Embedded):
+            client.queue = settings.own_queue  # These models, whatever a running `serve` has.
+        jobs, setup = await _read(client, file, out, encoding, given(flags)), await client.setup()
+        plan.check_budget(max_cost, setup)
         check_writable(out)
-        folder, printer = Folder(client, out), Printer(jobs, out, as_json)
+        folder, options = Folder(client, out, say), delivery.Options(redo, parallel, max_cost)
+        async with nullcontext() if dry_run else folder.locked():
+            work = await delivery.planned(client, folder, file.name, jobs, setup, options)
+            planned = work.change(work.before)
+            estimate = plan.estimate(planned, setup)
+            _say_some(planned.notes)
+            say(str(estimate))
+            if dry_run:
+                _print_plan(estimate, as_json)
+                return ACCEPTED
+            return await _deliver(client, work, Printer(client, planned, out, as_json))
+
+
+async def _read(
+    client: Client, file: Path, out: Path, encoding: str | None, flags: dict[str, Any]
+) -> list[Job]:
+    sheet, used = read_sheet(file.name, read_bounded(file), encoding), list[Path]()
+    hint = " --encoding names another." * bool(sheet.table.encoding and not encoding)
+    _say_some([f"Note: {note}{hint * (not index)}" for index, note in enumerate(sheet.notes)])
+
+    async def beside_the_table(name: str) -> str:
+        if "://" in name:
+            raise BadInput("a URL is not fetched; save the picture beside the table, and give its name")
+        used.append(file.parent / name.replace("\\", "/"))
+        return (await client.upload(used[-1])).uri
+
+    try:
+        jobs = await read_jobs(client, sheet, await client.with_uploads(flags), beside_the_table)
+    except BadRows as error:
+        _say_some([f"{file.name}: {problem}" for problem in error.problems] if error.problems[1:] else [])
+        raise
+    names = {file_key(job.id) for job in jobs}
+    for picture in used:
+        if picture.stem.casefold() in names and picture.resolve().parent == out.resolve():
+            raise BadInput(f"--out: a row's result would take the place of {picture}; choose another folder")
+    return jobs
+
+
+def _say_some(lines: list[str]) -> None:
+    for line in lines[:LINES_SHOWN]:
+        say(line)
+    if lines[LINES_SHOWN:]:
+        say(f"And {len(lines) - LINES_SHOWN:,} more.")
+
+
+def _print_plan(estimate: plan.Estimate, as_json: bool) -> None:
+    if as_json:
+        print_json(vars(estimate) | {"draw": [row.id for row in estimate.draw]})
+        return
+    for row in estimate.draw:
+        click.echo(f"row {row.number}: {row.id}")
+
+
+async def _deliver(client: Client, work: delivery.Delivery, printer: "Printer") -> int:
+    batch = await work.begin()
+    if owed := [row for row in batch.every_row if row.open_run] + [row for row in batch.rows if row.order]:
         try:
             async with own_worker(client):
                 await client.cluster()
-                with progress_bar(len(jobs)) as advance:
-                    on_done = partial(printer.row_done, advance)
-                    outcomes = await run_batch(client, file.name, jobs, folder, parallel, on_done)
+                with progress_bar(len(printer.to_come)) as advance:
+                    batch = await work.draw(lambda batch: printer.show(batch, advance))
+                hooked = {row.id for row in owed if row.request.callback_url}
                 await await_webhooks(
-                    client, [each.tile.run.id for each in outcomes if each.job.request.callback_url]
+                    client, [row.shown.run for row in batch.rows if row.id in hooked and row.shown]
                 )
         except (asyncio.CancelledError, Stopped) as stop:
             say(
-                f"Stopped after {printer.done} of {len(jobs)} rows. The same command again goes on from here."
+                f"Stopped after {printer.done} of {printer.total} rows. "
+                "The same command again goes on from here."
             )
             return stop_status(stop)
-    return printer.summary(outcomes, folder.finish(file.name, outcomes))
-
-
-def _read(client: Client, file: Path, encoding: str | None, defaults: dict[str, Any]) -> list[Job]:
-    table = read_rows(file, encoding)
-    if table.encoding and not encoding:
-        say(f"Note: {file.name} is not Unicode, and was read as {table.encoding}. --encoding names another.")
-    try:
-        return jobs_in(table, file.name, defaults, client.deployment.worker_settings)
-    except BadRows as error:
-        for problem in error.problems[:PROBLEMS_SHOWN]:
-            say(problem)
-        raise
+    await work.finish(batch)
+    return await printer.summary(batch)
 
 
 class Printer:
-    def __init__(self, jobs: list[Job], out: Path, as_json: bool) -> None:
-        self.total, self.done, self.out, self.as_json = len(jobs), 0, out, as_json
-        self.unprinted = deque(job.row for job in jobs)
-        self.early: dict[int, dict[str, Any]] = {}  # JSON keeps the file's order, so these wait.
+    def __init__(self, client: Client, batch: Batch, out: Path, as_json: bool) -> None:
+        self.client, self.out, self.as_json = client, out, as_json
+        self.to_come = {row.id for row in batch.rows if row.order}
+        self.total, self.printed, self.said = len(batch.rows), 0, {""}
 
-    def row_done(self, advance: Callable[[], None], outcome: Outcome, result: Status) -> None:
-        advance()
-        self.done += 1
-        row, tile = outcome.job.row, outcome.tile
-        if outcome.spoiled or not sys.stderr.isatty():
-            problem = f": {tile.problem}" if outcome.spoiled else ""
-            say(f"{self.done}/{self.total} row {row}: {standing(tile.run)}{problem}")
-        if self.as_json:
-            file = str(self.out / tile.file) if tile.file else None
-            self.early[row] = result.model_dump(mode="json") | {"file": file}
-            while self.unprinted and self.unprinted[0] in self.early:
-                print_json(self.early.pop(self.unprinted.popleft()))
+    @property
+    def done(self) -> int:
+        return self.total - len(self.to_come)
 
-    def summary(self, outcomes: list[Outcome], table: Path) -> int:
+    async def show(self, batch: Batch, advance: Callable[[], None]) -> None:
+        for row in batch.rows:
+            if row.id in self.to_come and row.standing not in ("held", "waiting", "drawing"):
+                self.to_come.remove(row.id)
+                advance()
+                problem = self._once(row.problem if row.standing == "failed" else "")
+                if problem or not sys.stderr.isatty():
+                    say(f"{self.done}/{self.total} row {row.number}: {row.words}{problem and f': {problem}'}")
+        await self._print_json(batch)
+
+    async def summary(self, batch: Batch) -> int:
         """Say how it went, and return the exit status."""
-        runs = [outcome.tile.run for outcome in outcomes]
-        counts = Counter(standing(run).partition(":")[0].lower() for run in runs).most_common()
-        say(", ".join(f"{count} {what}" for what, count in counts) + f". The pictures are in {self.out}.")
-        if any(run.review == "waiting" for run in runs):
+        await self._print_json(batch)
+        counts, spent = batch.counts, f" It has cost {money(batch.spent)} so far." * bool(batch.spent)
+        if "held" in counts:
+            say(f"{batch.stopped} {self._once(batch.cause)}")
+        say(f"{batch.summary}. The pictures are in {self.out}.{spent}")
+        if "review" in counts:
             say("Review them on the pages of `imageloop serve`; then run this again to collect the pictures.")
         if not self.as_json:
-            click.echo(table)
-        if failed := sum(outcome.spoiled for outcome in outcomes):
-            say(f"{counted(failed, 'row')} failed. The same command again retries only those.")
+            click.echo(self.out / CSV)
+        if owed := counts.get("failed", 0) + counts.get("held", 0):
+            say(f"{counted(owed, 'row')} to go. The same command again pays only for what they still lack.")
             return FAILED
-        return ACCEPTED if all(run.accepted for run in runs) else NOT_ACCEPTED
+        return ACCEPTED if counts.keys() == {"accepted"} else NOT_ACCEPTED
+
+    def _once(self, problem: str) -> str:
+        new = problem not in self.said
+        self.said.add(problem)
+        return problem * new
+
+    async def _print_json(self, batch: Batch) -> None:
+        """In the file's order, so a row waits for those above it."""
+        for row in batch.rows[self.printed :] if self.as_json else []:
+            if row.standing in ("waiting", "drawing"):
+                return
+            result = (await self._result(row)).model_dump(mode="json")
+            print_json(result | {"row": row.id, "file": str(self.out / row.file) if row.file else None})
+            self.printed += 1
+
+    async def _result(self, row: Row) -> Status:
+        shown, ours = row.shown, dict[str, Any](metadata=row.request.metadata)
+        if not shown:
+            return Status(id=row.id, prompt=row.request.prompt, state="failed", error="not started", **ours)
+        ours |= shown.model_dump(include={"state", "accepted", "stop_reason"})
+        with suppress(ImageLoopError):
+            if row.has_run(status := await self.client.status(shown.run)):
+                pictures = (each for played in status.rounds for each in played.candidates)
+                best = next((each for each in pictures if f"{each.round}.{each.slot}" == shown.place), None)
+                return status.model_copy(update=ours | {"best": best})
+        return Status(
+            id=shown.run, prompt=row.request.prompt, error=None if row.file else row.problem, **ours
+        )

@@ -1,6 +1,6 @@
 """Every router of the gateway."""
 
-from imageloop.gateway import events, images, pages, pictures, runs
+from imageloop.gateway import batch_pages, batches, events, images, pages, pictures, runs
 
 # Under /v1, and in the OpenAPI document
 API = [
@@ -8,7 +8,9 @@ API = [
     events.router,
     pictures.router,
     images.router,
+    batches.router,
 ]
 PAGES = [
     pages.router,
+    batch_pages.router,
 ]

@@ -6,23 +6,10 @@ from dataclasses import dataclass
 
 from imageloop import pictures
 from imageloop.client import Client
-from imageloop.domain.listing import Summary
 from imageloop.domain.result import Image
 from imageloop.errors import BadInput, NotFound
 from imageloop.views.render import render
 from imageloop.views.run_view import RunView
-
-SHEET_SIDE = 256
-
-
-@dataclass(frozen=True)
-class Tile:
-    """One run on a contact sheet."""
-
-    run: Summary
-    thumbnail: str = ""
-    file: str = ""
-    problem: str = ""
 
 
 async def embedded(client: Client, image: Image | str, side: int) -> str:
@@ -51,11 +38,3 @@ async def run_report(client: Client, run_id: str) -> Report:
     urls |= zip(urls, await asyncio.gather(*(embedded(client, *each) for each in urls)), strict=True)
     missing = dict.fromkeys(view.name_of(uri) for (uri, _), url in urls.items() if not url)
     return Report(render("run", view=view, src=src), list(missing))
-
-
-def contact_sheet(title: str, tiles: list[Tile]) -> str:
-    """The misses come first, worst first: they are what needs a look."""
-    ordered = sorted(
-        tiles, key=lambda tile: (tile.run.accepted, 0 if tile.run.accepted else tile.run.score or 0)
-    )
-    return render("sheet", title=title, tiles=ordered)

@@ -1,0 +1,85 @@
+"""A table's columns and cells as people write them, read as a request's fields."""
+
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import Any
+
+from imageloop.domain.request import Request
+from imageloop.errors import BadInput
+from imageloop.tables import items_in, normalised
+
+FIELDS = [name for name in Request.model_fields if name != "rerun"]
+ALIASES = {
+    alias: field
+    for field, aliases in {
+        "prompt": ["prompts"],
+        "size": ["aspect_ratio", "aspectratio", "aspect", "image_size"],
+        "image": ["input_image", "init_image", "source_image"],
+        "mask": ["mask_image"],
+        "references": ["reference_image", "reference_images", "referenceimage", "ref_image", "ref_images"],
+    }.items()
+    for alias in aliases
+}
+# These may as well be a product's own, so the user is asked.
+MAY_MEAN = {"rounds": "max_rounds", "negative": "negative_prompt", "callback": "callback_url"}
+MAY_MEAN |= dict.fromkeys(["ratio", "resolution", "image_width", "image_height"], "size")
+
+
+def field_of(column: str) -> str | None:
+    return column if column in FIELDS else ALIASES.get(column)
+
+
+def metadata_key(column: str, header: str) -> str:
+    """The key under which a column passes through."""
+    if header.lower().startswith("metadata."):
+        return header[len("metadata.") :]
+    alike = get_close_matches(column, FIELDS, cutoff=0.8) or get_close_matches(column, ALIASES, cutoff=0.9)
+    if meant := MAY_MEAN.get(column) or next(map(field_of, alike), None):
+        raise BadInput(f"column {header}: did you mean {meant}? If not, call it metadata.{header}")
+    return header
+
+
+def value_of(field: str, cell: Any) -> Any:
+    if isinstance(cell, str) and field not in ("metadata", "image", "mask", "references"):
+        # Or a row that looks alike is paid again.
+        cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ")
+    if field in ("must", "avoid", "checks", "references"):
+        return items_in(cell) if isinstance(cell, str) else cell
+    if isinstance(cell, bool) and field not in ("review", "mend"):
+        return str(cell)  # Or it would pass for the number 1.
+    if not isinstance(cell, str):
+        return cell
+    match field:
+        case "strategy" | "refine":
+            return normalised(cell)
+        case "size" if time := re.fullmatch(r"([0-9]{1,2}):([0-9]{2})(?::00)?", cell):
+            return f"{int(time[1])}:{int(time[2])}"  # A spreadsheet takes 16:9 for nine past four.
+        case "threshold":
+            numbers = [_number(each) for each in re.split(r"\|" if "." not in cell else "[|,]", cell)]
+            return numbers[0] if len(numbers) == 1 else numbers
+        case "seed" | "max_images" | "max_tokens" | "max_seconds" | "review_timeout" | "max_cost" if (
+            re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", cell)
+        ):
+            raise BadInput(f"{field}: {cell} could be thousands or a fraction; write it with no separator")
+        case "max_cost":
+            return _number(cell.strip("$€£¥ "))
+        case "max_seconds" | "review_timeout" | "max_rounds" | "candidates" | "patience":
+            return _number(cell)
+        case "metadata":
+            with suppress(ValueError, RecursionError):
+                return json.loads(cell)
+    return cell
+
+
+def as_text(cell: Any) -> str:
+    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+
+def _number(text: str) -> float | str:
+    with suppress(ValueError):
+        number = text.strip().replace(",", ".")
+        return float(number[:-1]) / 100 if number.endswith("%") else float(number)
+    return text

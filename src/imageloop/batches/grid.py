@@ -1,0 +1,63 @@
+"""A row as the grid shows it: with every picture of every run that it has had."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from imageloop.batches.collect import for_each, stored_report
+from imageloop.batches.outcomes import place_of
+from imageloop.batches.record import Row
+from imageloop.client import Client
+from imageloop.domain.phrases import standing
+from imageloop.domain.result import Candidate, Status
+from imageloop.errors import ImageLoopError
+from imageloop.storage.runs import digest
+
+
+@dataclass(frozen=True)
+class Choice:
+    run: str
+    place: str
+    picture: Candidate
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Line:
+    row: Row
+    choices: list[Choice]
+    live: Status | None  # Its open run
+
+    @property
+    def words(self) -> str:
+        """An open run knows better than the record, which hears only of its review and its end."""
+        return standing(self.live) if self.live and self.live.state == "running" else self.row.words
+
+    @property
+    def takes_answers(self) -> bool:
+        return self.live.review == "waiting" if self.live else self.row.standing not in ("drawing", "waiting")
+
+    @property
+    def version(self) -> str:
+        return digest(f"{self.row.model_dump_json()} {len(self.choices)} {self.words}")[:12]
+
+
+async def lines(client: Client, rows: list[Row]) -> list[Line]:
+    return await for_each(rows, lambda row: _line(client, row))
+
+
+async def _line(client: Client, row: Row) -> Line:
+    runs = [report.status for run_id in row.runs if (report := await stored_report(client, run_id))]
+    live = None
+    with suppress(ImageLoopError):
+        if row.open_run:
+            runs.append(live := await client.status(row.open_run))
+    # A rerun has its source's pictures too. The latest run that has one stands for it.
+    choices, shown = dict[tuple[str, int], Choice](), row.shown
+    best = live.best if live and live.review == "waiting" else shown
+    chosen = (best.image, best.seed) if best else None
+    for status in filter(row.has_run, runs):
+        for each in (each for played in status.rounds for each in played.candidates):
+            choices[each.image.uri, each.seed] = Choice(
+                status.id, place_of(each), each, (each.image, each.seed) == chosen
+            )
+    return Line(row, list(choices.values()), live)

@@ -1,0 +1,160 @@
+"""What a sheet means for a batch: which rows are kept, drawn or removed. Pure."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from imageloop.batches.record import UNACCEPTED, Batch, Order, Row, asked
+from imageloop.batches.rows import Job, file_key
+from imageloop.domain import widths
+from imageloop.domain.model import parse
+from imageloop.domain.phrases import counted, money
+from imageloop.domain.request import SEEDS, Request
+from imageloop.domain.setup import Setup
+from imageloop.domain.text import one_line
+from imageloop.errors import BadInput
+
+SEED_STEP = 1009  # More than the seeds of one run span
+
+
+def with_sheet(batch: Batch, jobs: Sequence[Job]) -> Batch:
+    """Each row keeps all that an earlier one got for the same words. The rest are owed a run."""
+    earlier = [*batch.rows, *reversed(batch.retired)]
+    matches = _matches(jobs, earlier)
+    taken, rows = {file_key(job.id) for job in jobs}, []
+    for index, job in enumerate(jobs):
+        if index not in matches:
+            rows.append(Row(number=job.row, id=job.id, request=job.request, order=Order()))
+            continue
+        row = earlier[matches[index]]
+        keeps_its_name = not job.named and file_key(row.id) not in taken
+        taken.add(file_key(row.id) if keeps_its_name else "")
+        rows.append(row.but(number=job.row, id=row.id if keeps_its_name else job.id, request=job.request))
+    matched = set(matches.values())
+    left = [row for index, row in enumerate(earlier) if index not in matched and (row.runs or row.open_run)]
+    return batch.but(rows=rows, retired=[_retired(row) for row in reversed(left)])
+
+
+def _matches(jobs: Sequence[Job], earlier: list[Row]) -> dict[int, int]:
+    """For a job, the earlier row that asked the same: best under its id, or else with its metadata."""
+    likenesses: list[Callable[[Job | Row], Hashable]] = [
+        lambda each: each.id,
+        lambda each: frozenset(each.request.metadata.items()),
+        lambda each: None,
+    ]
+    wanted, had = [asked(job.request) for job in jobs], [asked(row.request) for row in earlier]
+    matches: dict[int, int] = {}
+    for likeness in likenesses:
+        free, used = defaultdict[Hashable, deque[int]](deque), set(matches.values())
+        for index, row in enumerate(earlier):
+            if index not in used:
+                free[had[index], likeness(row)].append(index)
+        for index, job in enumerate(jobs):
+            if index not in matches and (alike := free[wanted[index], likeness(job)]):
+                matches[index] = alike.popleft()
+    return matches
+
+
+def _retired(row: Row) -> Row:
+    """A run at work is stopped. One that waits for a person costs nothing, and may be wanted again."""
+    return row.ordered(abandoned=True) if row.standing == "drawing" else row
+
+
+def rows_named(batch: Batch, names: Sequence[str]) -> set[str]:
+    """The ids that `--redo` means."""
+    groups = {
+        "all": {row.id for row in batch.rows},
+        UNACCEPTED: {row.id for row in batch.rows if row.standing == "not-accepted"},
+    }
+    if unknown := [name for name in names if name not in groups and name not in groups["all"]]:
+        raise BadInput(f"redo: no row has the id {one_line(unknown[0], 100)}; give one, {UNACCEPTED} or all")
+    return {row_id for name in names for row_id in ({name} if name in groups["all"] else groups[name])}
+
+
+def redone(batch: Batch, row_ids: set[str], *, served: bool = False) -> Batch:
+    """These rows are owed another picture. What they have stays delivered until it comes."""
+    for row in batch.rows:
+        if row.id in row_ids and row.standing == "review":
+            batch = without_its_run(batch, row, served=served)
+
+    def again(row: Row) -> Row:
+        if row.id not in row_ids or row.open_run:
+            return row
+        seed = None if row.request.seed is None else (row.request.seed + SEED_STEP * len(row.runs)) % SEEDS
+        return row.but(order=Order(served=served, seed=seed))
+
+    return batch.but(rows=list(map(again, batch.rows)))
+
+
+def without_its_run(batch: Batch, row: Row, *, served: bool) -> Batch:
+    """The row's open run is cancelled. Its pictures can still be picked."""
+    leaving = row.ordered(stage="drawing", abandoned=True, served=served).but(outcome=None)
+    seen = row.order and row.order.seen
+    staying = row.but(order=None, runs=row.runs | {row.open_run: seen and seen.started_at})
+    rows = [staying if each.id == row.id else each for each in batch.rows]
+    return batch.but(rows=rows, retired=[leaving, *batch.retired])
+
+
+def to_draw_again(row: Row) -> Row:
+    """For a picture that is lost, or was only a trial."""
+    return row.but(outcome=None, order=row.order or Order(seed=row.outcome and row.outcome.seed))
+
+
+def released(batch: Batch, *, served: bool) -> Batch:
+    """Every row that is owed a run may now have it."""
+
+    def go(row: Row) -> Row:
+        if row.order and not row.order.is_open:
+            return row.ordered(
+                stage="waiting", served=served or (row.standing == "waiting" and row.order.served)
+            )
+        return row
+
+    return batch.but(rows=list(map(go, batch.rows)), stopped="", cause="")
+
+
+def held(batch: Batch, why: str, cause: str = "") -> Batch:
+    """No more rows start. Those at work go on."""
+    rows = [row.ordered(stage="held") if row.standing == "waiting" else row for row in batch.rows]
+    return batch.but(rows=rows, stopped=why, cause=cause)
+
+
+def check_budget(max_cost: float | None, setup: Setup | None) -> None:
+    request = parse(Request, {"prompt": "any", "max_cost": max_cost})
+    if setup:
+        setup.check(request)
+    elif max_cost:
+        raise BadInput("max_cost: the workers' prices are not known here; set IMAGELOOP_STORE to theirs")
+
+
+def most_cost(row: Row, setup: Setup | None) -> float | None:
+    request = row.request.model_copy(update={"max_cost": row.max_cost})
+    return widths.most_cost(request, setup, in_batch=True) if setup else None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What going on would do."""
+
+    keep: int
+    draw: list[Row]
+    most_pictures: int
+    most_cost: float | None
+
+    def __str__(self) -> str:
+        kept = f"Keeping {counted(self.keep, 'row')}. " * bool(self.keep)
+        if not self.draw:
+            return f"{kept}Nothing to draw."
+        cost = "" if self.most_cost is None else f", costing at most {money(self.most_cost)}"
+        rows, pictures = counted(len(self.draw), "row"), counted(self.most_pictures, "picture")
+        return f"{kept}To draw: {rows}, in at most {pictures}{cost}."
+
+
+def estimate(batch: Batch, setup: Setup | None) -> Estimate:
+    draw = [row for row in batch.rows if row.order and row.standing != "review"]
+    pictures = sum(widths.most_pictures(row.request, setup or Setup(), in_batch=True) for row in draw)
+    cost = None
+    if setup and setup.priced:
+        cost = sum(most_cost(row, setup) or 0 for row in draw)
+        cost = cost if batch.max_cost is None else min(cost, max(batch.max_cost - batch.spent, 0))
+    return Estimate(len(batch.rows) - len(draw), draw, pictures, cost)

@@ -1,0 +1,46 @@
+"""A row's runs are called ID, ID~2, ID~3 and so on, skipping what others have taken."""
+
+from collections.abc import Container, Iterator
+from itertools import count
+
+from imageloop.storage.runs import Archive, manifest_key, work_folder
+
+NOBODY = b"-"
+
+
+def run_ids(row_id: str) -> Iterator[str]:
+    yield row_id
+    stem = row_id.encode()[:245].decode(errors="ignore")
+    yield from (f"{stem}~{number}" for number in count(2))
+
+
+def reserve(archive: Archive, batch_id: str, row_id: str, used: Container[str]) -> str:
+    """The first free id; the same for all who ask for this row. Blocks.
+
+    Without this, two batches with one sheet and different models would attach to each other's runs.
+    """
+    store, mine = archive.store, f"{batch_id}/{row_id}".encode()
+
+    def is_mine(run_id: str) -> bool:
+        if run_id in used or has_ended(archive, run_id):
+            return False
+        return store.put(_key(run_id), mine, replace=False) or store.get(_key(run_id)) == mine
+
+    return next(filter(is_mine, run_ids(row_id)))
+
+
+def give_up(archive: Archive, run_id: str) -> None:
+    """Temporal has another run of this id. Blocks."""
+    archive.store.put(_key(run_id), NOBODY)
+
+
+def has_ended(archive: Archive, run_id: str) -> bool:
+    return any(archive.store.get(manifest_key(run_id, failed=failed)) for failed in (False, True))
+
+
+def is_taken(archive: Archive, run_id: str) -> bool:
+    return has_ended(archive, run_id) or bool(archive.store.get(_key(run_id)))
+
+
+def _key(run_id: str) -> str:
+    return f"{work_folder(run_id)}/batch"
