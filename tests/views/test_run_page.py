@@ -18,6 +18,7 @@ from imageloop.domain.events import (
     Reviewed,
     Started,
 )
+from imageloop.domain.messages import Manifest
 from imageloop.domain.request import Region, Request, Review
 from imageloop.domain.result import Box, Usage
 from imageloop.domain.run import Run
@@ -27,12 +28,14 @@ from imageloop.views.render import page
 from imageloop.views.rounds import word_diff
 from imageloop.views.run_view import RunView, download_name
 from imageloop.views.titles import titles
+from tests.support.machine import ROOT
 from tests.support.wire import png
 
 FIRST, SECOND = (pictures.describe(png(name)) for name in ("first", "second"))
 CORNER = Region(left=0.1, top=0.2, right=0.5, bottom=0.6)
 CORNER_STYLE = "left: 10.00%; top: 20.00%; right: 50.00%; bottom: 40.00%"
 WAITS = AwaitingReview(round=1)
+RECORDED = sorted((ROOT / "tests" / "recorded" / "format-1").glob("*.manifest.json"))
 
 
 def started(round=1, setup=None, **fields):
@@ -180,3 +183,13 @@ def test_cards_keep_the_words_that_differ(opening):
     mug, hat, cat = titles([f"{opening}a blue mug", f"{opening}a red hat", "a cat"])
 
     assert "blue mug" in mug[:60] and "red hat" in hat[:60] and cat == "a cat"
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name.split(".")[0])
+def test_a_run_that_the_first_release_stored_is_shown_whole(path):
+    stored = Manifest.model_validate_json(path.read_bytes())
+    view = RunView(stored.result, stored.events)
+    html = page("run", view=view, form=Form())
+
+    assert all(each.image.uri in html for round in stored.result.rounds for each in round.candidates)
+    assert stored.result.id in html and all(each.prompt for each in view.rounds if each.candidates)
