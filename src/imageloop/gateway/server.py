@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 from imageloop.client import Client
 from imageloop.errors import BadSettings, Unavailable
@@ -46,6 +47,10 @@ class Gateway:
     async def serve(self, until: asyncio.Event) -> None:
         await self.client.cluster()
         app = build_app(self.client, self.access)
+        async with app.state.batches:  # Those that a restart broke off go on.
+            await self._listen(app, until)
+
+    async def _listen(self, app: FastAPI, until: asyncio.Event) -> None:
         server = _Server(
             uvicorn.Config(
                 app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2

@@ -1,6 +1,5 @@
 """What a person typed into a form, and what is wrong with it, field by field and in plain words."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,7 +57,8 @@ class Form:
         name, _, message = str(why).partition(": ")
         if name not in self.texts:
             name, message = WHOLE_FORM, str(why)
-        self.errors.setdefault(name, re.sub(r"\.?$", ".", message[:1].upper() + message[1:], count=1))
+        sentence = message[:1].upper() + message[1:].replace("`", "").removesuffix(".") + "."
+        self.errors.setdefault(name, sentence)
 
 
 def _in_words(problem: Mapping[str, Any]) -> str:

@@ -1,6 +1,7 @@
 """The form that starts a run, on the home page and for a rerun."""
 
 import itertools
+import re
 
 from fastapi import Request as HttpRequest
 from starlette.datastructures import UploadFile
@@ -60,8 +61,9 @@ async def start_from(client: Client, form: Form, values: dict[str, object]) -> s
 
 async def _run_id(client: Client, form: Form, request: Request) -> str:
     """A double click starts one run. The same form with other words, or after its run, starts another."""
+    stem = form.texts["id"] if re.fullmatch(r"[a-z0-9-]{1,40}", form.texts["id"]) else new_id()
     for attempt in itertools.count():
-        run_id = (form.texts["id"][:40] or new_id()) + digest(f"{attempt} {request.model_dump_json()}")[:3]
+        run_id = stem + digest(f"{attempt} {request.model_dump_json()}")[:3]
         try:
             if (await client.status(run_id)).state == "running":
                 break

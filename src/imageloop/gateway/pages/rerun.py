@@ -27,9 +27,9 @@ async def rerun(run_id: PathId, http: Request, client: ClientDep) -> Response:
     # A field that was left alone keeps its exact value, even one that a form can't spell.
     shown = values_in(texts_of(before))
     changes = {name: value for name, value in values_in(form.texts).items() if value != shown[name]}
-    from_round = next(
-        (each for each in await _rounds(client, run_id) if str(each) == form.texts["from_round"]), 1
-    )
+    offered = {str(number): number for number in await _rounds(client, run_id)}
+    if not (from_round := offered.get(form.texts["from_round"], 0)):
+        form.refuse("Choose where to start")
     values = before.model_dump(exclude_defaults=True) | {"max_rounds": max(before.max_rounds, from_round)}
     values |= changes | {"rerun": {"id": run_id, "from_round": from_round}}
     if started := await start_from(client, form, values):
