@@ -4,40 +4,52 @@ import asyncio
 import base64
 import time
 from contextlib import suppress
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Header
+from fastapi import APIRouter, Depends, Header
 from fastapi import Request as HttpRequest
 from pydantic import BaseModel, ConfigDict, Field
 
 from imageloop import pictures
-from imageloop.callbacks import check_callback
 from imageloop.client import Client
-from imageloop.domain.model import parse
+from imageloop.domain.model import Input, parse
 from imageloop.domain.request import SEEDS, Request
 from imageloop.domain.result import Status, StopReason
 from imageloop.errors import BadInput, ImageLoopError, RunFailed
 from imageloop.gateway.dependencies import AccessDep, BaseUrl, ClientDep
+from imageloop.gateway.image_edits import EDIT_BODIES, read_edit
+from imageloop.gateway.starting import start
 from imageloop.storage.runs import digest
 
 # OpenAI's clients give up after 600 s. The budget delivers the best picture before that.
 BUDGET_SECONDS, WAIT_SECONDS = 540, 570
-OPENAI_ONLY = ("model", "quality", "user", "background", "moderation", "output_compression", "partial_images")
+# These tune or track OpenAI's own models, and are ignored.
+OPENAI_ONLY = {
+    *("quality", "complexity", "input_fidelity", "background", "moderation", "output_compression"),
+    *("partial_images", "store", "user", "safety_identifier"),
+}
+OPENAI_STYLES = ("vivid", "natural")
+MODELS = {
+    "object": "list",
+    "data": [{"id": "imageloop", "object": "model", "created": 0, "owned_by": "imageloop"}],
+}
 
 router = APIRouter()
 
 
-class ImagesRequest(BaseModel):
+class ImagesRequest(Input):
     """Any other field of a run's request may be added, such as `must` or `max_rounds`."""
 
     model_config = ConfigDict(extra="allow", strict=True)
 
     prompt: str
+    model: str | None = None
     n: int | None = Field(default=1, ge=1, le=10)
     size: str | None = None
     response_format: Literal["b64_json", "url"] | None = None
     output_format: Literal["png", "jpeg", "webp"] | None = None
-    stream: Literal[False] | None = None
+    stream: bool | None = None
 
 
 class ImageData(BaseModel):
@@ -58,27 +70,53 @@ class ImagesResponse(BaseModel):
     errors: list[str]
 
 
+@dataclass
+class Caller:
+    http: HttpRequest
+    client: ClientDep
+    access: AccessDep
+    base_url: BaseUrl
+    idempotency_key: Annotated[str | None, Header()] = None
+
+
+@router.get("/models")
+async def list_models() -> dict[str, Any]:
+    """One model. A call may name any other: the service's own settings say what draws."""
+    return MODELS
+
+
 @router.post("/images/generations")
-async def generate_images(
-    body: ImagesRequest,
-    http: HttpRequest,
-    client: ClientDep,
-    access: AccessDep,
-    base_url: BaseUrl,
-    idempotency_key: Annotated[str | None, Header()] = None,
-) -> ImagesResponse:
+async def generate_images(body: ImagesRequest, caller: Annotated[Caller, Depends()]) -> ImagesResponse:
     """`n` runs, and the best picture of each. `accepted` says whether it passed its checks."""
+    return await _answer(body, _request(body), caller)
+
+
+@router.post("/images/edits", openapi_extra={"requestBody": {"required": True, "content": EDIT_BODIES}})
+async def edit_images(caller: Annotated[Caller, Depends()]) -> ImagesResponse:
+    """The same, from the first `image`; others are references. A `mask` is transparent where to repaint."""
+    async with read_edit(caller.http) as edit:
+        body = parse(ImagesRequest, edit.fields, strict=edit.typed)
+        request = _request(body, strict=edit.typed)
+        request = parse(Request, request.model_dump() | await edit.store(caller.client))
+    return await _answer(body, request, caller)
+
+
+async def _answer(body: ImagesRequest, request: Request, caller: Caller) -> ImagesResponse:
+    client, key = caller.client, caller.idempotency_key
     run_ids = []
-    for number, request in enumerate(_requests(body)):
-        check_callback(client.settings, request.callback_url)
-        run_id = f"images-{digest(idempotency_key)}-{number}" if idempotency_key else None
-        run_ids.append(await client.submit(request, id=run_id))
+    for number in range(body.n or 1):
+        seed = None if request.seed is None else (request.seed + 1000 * number) % SEEDS
+        run_id = f"images-{digest(key)}-{number}" if key else None
+        run_ids.append(await start(client, request.model_copy(update={"seed": seed}), run_id))
+    as_link = (
+        body.response_format == "url" if body.response_format else (body.model or "").startswith("dall-e")
+    )
 
     async def picture(result: Status) -> ImageData:
         assert result.best
         image, url, encoded = result.best.image, None, None
-        if body.response_format == "url":
-            url = base_url + access.link(f"/v1/{image.uri}")
+        if as_link:
+            url = caller.base_url + caller.access.link(f"/v1/{image.uri}")
         else:
             data = await client.picture(image)
             data = await asyncio.to_thread(
@@ -89,7 +127,7 @@ async def generate_images(
         best = {"revised_prompt": result.best.prompt, "score": result.best.score}
         return ImageData(b64_json=encoded, url=url, run_id=result.id, **outcome, **best)
 
-    results = await _results(client, run_ids, http, keep=bool(idempotency_key))
+    results = await _results(client, run_ids, caller.http, keep=bool(key))
     data = [await picture(result) for result in results if result.best]
     errors = [each.error or f"no picture was drawn ({each.stop_reason})" for each in results if not each.best]
     if not data:
@@ -99,14 +137,20 @@ async def generate_images(
     )
 
 
-def _requests(body: ImagesRequest) -> list[Request]:
-    fields = {name: value for name, value in (body.model_extra or {}).items() if name not in OPENAI_ONLY}
-    size = None if body.size == "auto" else body.size
-    request = parse(Request, {"max_seconds": BUDGET_SECONDS} | fields | {"prompt": body.prompt, "size": size})
+def _request(body: ImagesRequest, *, strict: bool = True) -> Request:
+    extra = body.model_extra or {}
+    if body.stream:
+        raise BadInput("stream: only finished pictures are sent; GET /v1/runs/{id}/events follows a run")
+    if extra.get("background") == "transparent":
+        raise BadInput("background: transparent pictures can't be drawn here; leave it out, or say opaque")
+    fields = {name: value for name, value in extra.items() if name not in OPENAI_ONLY}
+    if fields.get("style") in OPENAI_STYLES:  # DALL-E's switch, and no look for the critic to insist on
+        del fields["style"]
+    fields |= {"prompt": body.prompt, "size": None if body.size == "auto" else body.size}
+    request = parse(Request, {"max_seconds": BUDGET_SECONDS} | fields, strict=strict)
     if request.review:
         raise BadInput("review: this call can't wait for a person; use POST /v1/runs")
-    seeds = [None if request.seed is None else (request.seed + 1000 * n) % SEEDS for n in range(body.n or 1)]
-    return [request.model_copy(update={"seed": seed}) for seed in seeds]
+    return request
 
 
 async def _results(client: Client, run_ids: list[str], http: HttpRequest, *, keep: bool) -> list[Status]:

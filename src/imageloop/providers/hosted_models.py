@@ -1,6 +1,6 @@
 """The families of models that only services have, and the services' limits on the others."""
 
-from imageloop.providers.families import FAMILIES, Family, only
+from imageloop.providers.families import FAMILIES, SD3, Family, only
 from imageloop.providers.sizes import SDXL, Sizes
 
 
@@ -21,6 +21,7 @@ HOSTED_FAMILIES = {
     "nano-banana|gemini": _modern(prompt_length=4000),
     "schnell": _modern(FLUX_SIZES, 1000),
     "flux": _modern(FLUX_SIZES),
+    "diffusion.v3": SD3,
     "qwen.image": Family(SDXL, "sentences", 2000),
     "stable-diffusion-xl-base-v10": Family(only("1024x1024")),  # OVH's
     "cascade": Family(SDXL),

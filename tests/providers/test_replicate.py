@@ -1,0 +1,55 @@
+import pytest
+
+from imageloop.providers.errors import Flaky, Rejected
+from imageloop.providers.jobs import JobFailed
+from tests.support.fake_queues import FakeReplicate
+from tests.support.orders import order
+from tests.support.wire import Answer
+
+SDXL = "stability-ai/sdxl"
+
+
+@pytest.fixture
+def replicate():
+    with FakeReplicate() as server:
+        yield server
+
+
+@pytest.mark.parametrize(("model", "version"), [(SDXL, f"{SDXL}:latest"), (f"{SDXL}:39ed", f"{SDXL}:39ed")])
+async def test_a_model_is_looked_up_once_and_runs_at_its_version(make, replicate, model, version):
+    generator = make("replicate", replicate.url, model=model, steps=9, extra={"refine": "no_refiner"})
+    await generator.draw(order())
+    await generator.draw(order())
+    inputs = {"prompt": "a red cat", "negative_prompt": "blurry", "seed": 7, "width": 1152, "height": 896}
+    inputs |= {"num_inference_steps": 9, "refine": "no_refiner"}
+    assert replicate.submissions == [{"version": version, "input": inputs}] * 2
+    assert sum(call.path.startswith("/models") for call in replicate.calls) == 1
+
+
+async def test_another_model_gets_the_inputs_that_its_schema_names(make, replicate):
+    await make("replicate", replicate.url, model="black-forest-labs/flux-dev", guidance=3).draw(order())
+    assert replicate.submissions[0]["input"] == {
+        "prompt": "a red cat",
+        "seed": 7,
+        "aspect_ratio": "4:3",
+        "guidance": 3,
+    }
+
+
+@pytest.mark.parametrize("model", ["nobody/nothing", "sdxl", "../account?x=/y"])
+async def test_a_wrong_model_names_the_setting(make, replicate, model):
+    with pytest.raises(Rejected, match="GENERATOR__MODEL"):
+        await make("replicate", replicate.url, model=model).diagnose()
+
+
+async def test_a_failed_look_up_costs_nothing(make, replicate):
+    replicate.respond = lambda _: Answer("", 500)
+    with pytest.raises(Flaky) as raised:
+        await make("replicate", replicate.url, model=SDXL).draw(order())
+    assert not raised.value.billed
+
+
+async def test_a_picture_that_was_deleted_needs_a_new_job(make, replicate):
+    replicate.picture = None
+    with pytest.raises(JobFailed, match="an hour"):
+        await make("replicate", replicate.url, model=SDXL).draw(order())
