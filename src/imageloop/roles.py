@@ -5,10 +5,11 @@ import re
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from pydantic_settings import NoDecode
 
 from imageloop.domain.setup import DRAWING_ROLES, PromptStyle
 from imageloop.domain.setup import RoleName as RoleName
@@ -96,7 +97,7 @@ class RoleSettings(BaseModel):
     sizes: str | None = None  # The only ones that the model draws, where its name doesn't tell
 
     price: str | None = None
-    extra: dict[str, Any] = {}  # Added to each call's JSON
+    extra: Annotated[dict[str, Any], NoDecode] = {}  # Added to each call's JSON
     instructions: str = Field(default="", max_length=4000)  # House rules for the refiner or the critic
     prompt_style: PromptStyle | None = None
 
@@ -128,6 +129,7 @@ class RoleSettings(BaseModel):
     @classmethod
     def _checked_extra(cls, extra: object) -> object:
         with suppress(TypeError, ValueError):
+            extra = json.loads(extra) if isinstance(extra, str) else extra
             if isinstance(extra, dict) and json.dumps(extra, allow_nan=False):
                 return extra
         raise ValueError("""must be a JSON object, such as '{"quality": "low"}'""")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -308,4 +309,7 @@ def load_settings(**overrides: Any) -> Settings:
     except UnicodeError:
         raise BadSettings(".env: must be saved as UTF-8") from None
     except SettingsError as error:
+        if role := re.search(r'field "(\w+)"', str(error)):  # As for IMAGELOOP_FALLBACK=fal
+            variable = f"IMAGELOOP_{role[1].upper()}"
+            raise BadSettings(f"{variable}: not a setting; use {variable}__KIND and the like") from None
         raise BadSettings(one_line(str(error))) from None

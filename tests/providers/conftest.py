@@ -1,7 +1,9 @@
 import pytest
 
-from imageloop.providers import a1111, generator_for
+from imageloop.providers import a1111, generator_for, openai_images
 from imageloop.providers.comfyui import generator as comfyui
+from imageloop.providers.horde import Horde
+from imageloop.providers.jobs import JobGenerator
 from imageloop.roles import Role
 from tests.support.tiny_sdxl import build_tiny_sdxl
 
@@ -10,6 +12,9 @@ from tests.support.tiny_sdxl import build_tiny_sdxl
 def quick_polling(monkeypatch):
     monkeypatch.setattr(comfyui, "POLL_SECONDS", 0.02)
     monkeypatch.setattr(a1111, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(openai_images, "DOWNLOAD_PAUSES", [0, 0])
+    for kind in (JobGenerator, Horde):
+        monkeypatch.setattr(kind, "poll_seconds", 0.005)
 
 
 @pytest.fixture
@@ -17,8 +22,8 @@ async def make():
     """Makes generators from settings, and closes them afterwards."""
     made = []
 
-    def generator(kind, url="", **settings):
-        made.append(generator_for(Role(name="generator", kind=kind, url=url, **settings)))
+    def generator(kind, url="", name="generator", **settings):
+        made.append(generator_for(Role(name=name, kind=kind, url=url, **settings)))
         return made[-1]
 
     yield generator

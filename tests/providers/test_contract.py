@@ -11,10 +11,12 @@ from functools import partial
 import pytest
 
 from imageloop import pictures
+from imageloop.providers import jobs
 from imageloop.providers.errors import Busy, Down, Flaky, Rejected
 from tests.support.fake_comfyui import FakeComfyUI
 from tests.support.fake_generators import FakeA1111, FakeImagesApi, FakeOvh
-from tests.support.orders import DownNotes, cancel, order, until
+from tests.support.fake_queues import QUEUES
+from tests.support.orders import DownNotes, UnwritableNotes, cancel, order, until
 from tests.support.wire import Answer, Wire
 
 KEY = "user:marker-secret"
@@ -27,6 +29,7 @@ REMOTE = {
     dialect: ("openai", partial(FakeImagesApi, dialect), {"dialect": dialect, "model": "painter"})
     for dialect in FakeImagesApi.FIELDS
 }
+REMOTE |= {kind: (kind, fake, {"model": model}) for kind, (fake, model) in QUEUES.items()}
 every = pytest.mark.parametrize(
     "backend", [*REMOTE, pytest.param("diffusers", marks=pytest.mark.slow)], indirect=True
 )
@@ -60,7 +63,9 @@ def backend(request, make):
 @every
 async def test_draws_a_picture_even_with_the_store_down(backend):
     await backend.generator.load()
-    image, blank = pictures.inspect(await backend.generator.draw(small(notes=DownNotes())))
+    # A hosted queue can't be asked for its jobs, so it must be able to read that none is noted.
+    notes = UnwritableNotes() if backend.generator.role.kind in QUEUES else DownNotes()
+    image, blank = pictures.inspect(await backend.generator.draw(small(notes=notes)))
     assert image.media_type == "image/png" and not blank
 
 
@@ -74,7 +79,8 @@ async def test_ignores_names_exactly_what_has_no_effect(backend):
     }
     usual = await backend.effect(small())
     idle = {name for name, change in changes.items() if await backend.effect(small(**change)) == usual}
-    assert idle == backend.generator.ignores
+    one_size = {"size"} if len(backend.generator.sizes.choices) == 1 else set()
+    assert idle == backend.generator.ignores | one_size
 
 
 @every
@@ -93,12 +99,9 @@ async def test_diagnose_draws_nothing(backend):
 async def test_one_draw_is_one_submission_and_every_call_has_the_key(backend):
     await backend.generator.draw(order())
     assert len(backend.server.submissions) == 1
-    [sent] = {call.headers["authorization"] for call in backend.server.calls}
-    assert sent == (
-        f"Basic {b64encode(KEY.encode()).decode()}"
-        if backend.generator.role.kind == "a1111"
-        else f"Bearer {KEY}"
-    )
+    [sent] = {call.headers.get("authorization") or call.headers["apikey"] for call in backend.server.calls}
+    forms = {"a1111": f"Basic {b64encode(KEY.encode()).decode()}", "fal": f"Key {KEY}", "horde": KEY}
+    assert sent == forms.get(backend.generator.role.kind, f"Bearer {KEY}")
 
 
 @remote
@@ -133,10 +136,10 @@ async def test_a_200_of_the_wrong_shape_is_a_broken_reply(backend):
         await backend.generator.abandon(order())
 
 
-@pytest.mark.parametrize("kind", ["ovh", "a1111", "comfyui", "openai"])
+@pytest.mark.parametrize("kind", ["ovh", "a1111", "comfyui", "openai", *QUEUES])
 async def test_a_server_that_has_stopped_is_down(make, kind):
     with Wire(lambda _: b"") as wire:
-        generator = make(kind, wire.url)
+        generator = make(kind, wire.url, model="some/model")
     with pytest.raises(Down, match="IMAGELOOP_GENERATOR__URL"):
         await generator.draw(order())
     with pytest.raises(Down):
@@ -145,7 +148,8 @@ async def test_a_server_that_has_stopped_is_down(make, kind):
 
 
 @remote
-async def test_cancelling_closes_the_connection(backend):
+async def test_cancelling_closes_the_connection(backend, monkeypatch):
+    monkeypatch.setattr(jobs, "LANDING_SECONDS", 0.05)
     closed = threading.Event()
 
     def hang(call):

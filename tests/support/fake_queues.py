@@ -112,7 +112,7 @@ class FakeReplicate(FakeQueue):
         model, _, pinned = call.path.removeprefix("/models/").partition("/versions/")
         if model not in self.INPUTS:
             return Answer({"detail": "Not found."}, 404)
-        schemas = {"Input": {"properties": dict.fromkeys(self.INPUTS[model], {})}}
+        schemas = {"Input": {"properties": {name: {} for name in self.INPUTS[model]}}}
         if "flux" in model:
             schemas["aspect_ratio"] = {"enum": ["1:1", "16:9", "4:3", "9:16", "custom"]}
         version = {"id": pinned or "latest", "openapi_schema": {"components": {"schemas": schemas}}}

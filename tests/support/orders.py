@@ -22,6 +22,11 @@ class DownNotes:
     write = delete = read
 
 
+class UnwritableNotes(DownNotes):
+    def read(self, _):
+        return None
+
+
 def order(**fields):
     usual = {"prompt": "a red cat", "negative_prompt": "blurry", "seed": 7, "width": 1152, "height": 896}
     return Order(**usual | {"job_id": str(uuid.uuid4()), "notes": MemoryNotes()} | fields)
