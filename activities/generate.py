@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from imageloop import pictures
 from imageloop.activities.canvas import Canvas
-from imageloop.activities.paid_step import CountedService, paid_step
+from imageloop.activities.counted_service import CountedService
+from imageloop.activities.paid_step import paid_step
 from imageloop.activities.resources import Resources
 from imageloop.activities.storing import step_key, with_store
 from imageloop.domain.events import Drawn, Event, Problem
@@ -73,7 +74,7 @@ async def _draw(
     if blank:
         return Problem(role=role.name, kind="blank", message=f"{role.label} sent a blank picture")
     data, image, warnings = await asyncio.to_thread(canvas.finish, data, image)
-    await with_store(archive.store.put, image.uri, data)
+    await with_store(archive.keep_picture, image.uri, data)
 
     ignored = [name for name in step.asked_for if name in generator.ignores]
     warnings += [f"{name} has no effect: {role.label} doesn't take it" for name in ignored]

@@ -34,7 +34,6 @@ def _plan(resources: Resources, request: Request) -> Plan:
         return Plan(finished=portable(finished.result))
     check_callback(resources.settings, request.callback_url)
     resources.setup.check(request)
-    check_pictures(archive.picture, request)
     kept = _kept(resources, request.rerun) if request.rerun else []
     started = Started(
         request=request,
@@ -50,6 +49,12 @@ def _plan(resources: Resources, request: Request) -> Plan:
     )
     if kept or request.pictures:  # So that `prune` sees which pictures this run uses.
         archive.store.put(f"{run_key()}/plan.json", plan.model_dump_json().encode())
+        gone = archive.hold(
+            [*request.pictures, *(event.image.uri for event in kept if event.type == "drawn")]
+        )
+        check_pictures(archive.picture, request)
+        if gone:
+            raise BadInput("rerun: a picture of the kept rounds is no longer in the store; use from_round 1")
     return plan
 
 

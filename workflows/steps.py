@@ -80,7 +80,7 @@ class Steps:
 def _problem(step: Step, error: ActivityError) -> Event:
     if isinstance(error.cause, ApplicationError) and error.cause.details:
         return read_event(error.cause.details[0])
-    message = one_line(f"the {step.role} failed: {error.cause}")
+    message = one_line(f"the {step.role} failed: {error.cause}", 600)
     return Problem(
         at=workflow.now(), round=step.round, slot=step.slot, role=step.role, kind="failed", message=message
     )

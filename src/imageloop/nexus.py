@@ -24,6 +24,12 @@ class ImageLoopHandler:
     async def run(
         self, context: nexus.WorkflowRunOperationContext, raw: dict[str, Any]
     ) -> nexus.WorkflowHandle[dict[str, Any]]:
+        if (
+            not nexus.info().endpoint
+        ):  # The server's HTTP port has a route that skips endpoints, and their rules.
+            raise nexusrpc.HandlerError(
+                "call it through a Nexus endpoint", type=nexusrpc.HandlerErrorType.UNAUTHORIZED
+            )
         try:
             request = parse(Request, raw)
         except BadInput as error:

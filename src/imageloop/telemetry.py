@@ -10,6 +10,7 @@ from prometheus_client import Counter, Histogram
 
 from imageloop.domain.events import Event, Problem
 from imageloop.domain.result import Status
+from imageloop.redaction import redacted
 
 log = logging.getLogger("imageloop")
 log.addHandler(logging.NullHandler())
@@ -58,12 +59,12 @@ def ended(status: Status) -> None:
 class JsonLines(logging.Formatter):
     def __init__(self, secrets: list[str]) -> None:
         super().__init__()
-        self.secrets = [secret for secret in secrets if len(secret) >= 6]
+        self.secrets = secrets
 
     def format(self, record: logging.LogRecord) -> str:
         message = super().format(record)
         for secret in self.secrets:
-            message = message.replace(secret, "[key]")
+            message = redacted(message, secret)
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),

@@ -102,7 +102,7 @@ class Reader:
             case "workflow_execution_failed":
                 failure = await self.converter.decode_failure(found.failure)
                 reason = "generator_failed" if getattr(failure, "type", None) == "RunFailed" else None
-                message = one_line(getattr(failure, "message", ""))
+                message = one_line(getattr(failure, "message", ""), 600)
                 yield self._ending or Ended(at=at, state="failed", stop_reason=reason, error=message)
             case "workflow_execution_canceled":
                 yield self._ending or Ended(at=at, state="cancelled", stop_reason="cancelled")

@@ -2,6 +2,7 @@
 
 from imageloop.domain.listing import Summary
 from imageloop.domain.result import Activity, Candidate, Status, StopReason
+from imageloop.domain.verdicts import Verdict
 
 STOPPED: dict[StopReason, str] = {
     "accepted": "Accepted",
@@ -34,9 +35,9 @@ def standing(run: Status | Summary) -> str:
     return "Waiting for a worker" if run.waiting_for_worker else "Running"
 
 
-def nearness(picture: Candidate | Summary) -> str:
+def nearness(picture: Candidate | Verdict | Summary) -> str:
     """How near it came: "4 of 5" checks, or the one score of `classic`."""
-    total = len(picture.checks) if isinstance(picture, Candidate) else picture.checks
+    total = picture.checks if isinstance(picture, Summary) else len(picture.checks)
     if picture.score is None:
         return "not judged"
     return f"{picture.passed} of {total}" if total else f"{picture.score:.2f}"

@@ -14,6 +14,8 @@ from imageloop.roles import Role
 
 
 class Provider(ABC):
+    neighbours: Sequence[Role] = ()  # The other roles of this process
+
     def __init__(self, role: Role) -> None:
         """Cheap: no I/O and no heavy import."""
         self.role = role

@@ -12,6 +12,7 @@ from imageloop.providers.limits import Limits
 from imageloop.providers.service import RetryingService, Service
 from imageloop.roles import Role, RoleName
 from imageloop.settings import Settings
+from imageloop.storage.files import make_home
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ async def open_services(
 ) -> AsyncIterator[Services]:
     """`functions` are the caller's own, for the roles of kind `function`."""
     chosen = [settings.role(name) for name in settings.with_helpers(roles)]
+    if not on_cluster and any(role.limited for role in chosen):
+        make_home(settings.home)
     async with AsyncExitStack() as stack:
         if any(role.sandbox for role in chosen):
             from imageloop.sandbox.server import serving
@@ -50,6 +53,7 @@ async def open_services(
         services: dict[str, Service[Any]] = {}
         for role in chosen:
             provider = _provider(role, functions or {})
+            provider.neighbours = [other for other in chosen if other is not role]
             stack.push_async_callback(provider.close)
             limits = Limits(role, None if on_cluster else settings.home / "limits")
             services[role.name] = (RetryingService if retrying else Service)(provider, limits)
