@@ -4,15 +4,18 @@ import sys
 from hashlib import sha256
 
 import pytest
+from PIL import Image, ImageChops
 
 from tests.support.fake_comfyui import FakeComfyUI
+from tests.support.fake_generators import FakeA1111
 from tests.support.machine import ROOT
 from tests.support.models import until
+from tests.support.tiny_sdxl import build_tiny_sdxl
 from tests.support.wire import png
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
-RUN = ["run", "a red cat", "--strategy", "classic", "--refine", "never", "--seed", "7", "--size", "96x64"]
+RUN = ["run", "a red cat", "--strategy", "classic", "--refine", "never", "--seed", "7", "--size", "64x64"]
 STEPS = 12
 
 # worker.py, printing a line as each denoising step begins, and never finishing the one that argv names.
@@ -31,6 +34,21 @@ torch.nn.modules.module.register_module_forward_pre_hook(watch)
 sys.path.insert(0, root)
 runpy.run_path(root + "/worker.py", run_name="__main__")
 """
+
+
+def masked_edit(machine):
+    """The flags for an edit of the left half of a photo."""
+    (machine.folder / "photo.png").write_bytes(png(5))
+    mask = Image.new("L", (64, 64))
+    mask.paste(255, (0, 0, 32, 64))
+    mask.save(machine.folder / "mask.png")
+    return [*RUN[:-2], "--image", "photo.png", "--mask", "mask.png", "--out", "new.png", "--json"]
+
+
+def changed_part(machine):
+    return ImageChops.difference(
+        *(Image.open(machine.folder / name) for name in ("photo.png", "new.png"))
+    ).getbbox()
 
 
 def notes_of(machine, run_id):
@@ -62,20 +80,53 @@ def test_a_comfyui_job_is_submitted_again_only_if_comfyui_restarted_too(machine,
         assert len(comfy.submissions) == submissions and not comfy.interrupted
 
 
-def test_denoising_resumes_with_at_most_two_steps_lost_and_the_same_pixels(machine, tiny_sdxl):
-    import torch
+@pytest.mark.parametrize(
+    ("kind", "fake", "submissions"), [("comfyui", FakeComfyUI, 1), ("a1111", FakeA1111, 2)]
+)
+def test_an_edit_outlives_its_worker_and_changes_nothing_outside_its_mask(machine, kind, fake, submissions):
+    with fake() as server:
+        machine.env |= {"IMAGELOOP_GENERATOR__KIND": kind, "IMAGELOOP_GENERATOR__URL": server.url}
+        server.hold()
+        first = machine.spawn(*masked_edit(machine), "--id", "edit")
+        until(lambda: server.submissions, 90)
+        first.kill()
+        first.wait()
+        server.release()
 
+        result = machine.run(*masked_edit(machine), "--id", "edit").json
+        assert len(server.submissions) == result["usage"]["images"] == submissions
+        assert result["best"]["parent"] and changed_part(machine) == (0, 0, 32, 64)
+
+
+@pytest.fixture
+def worker(machine, tmp_path):
+    """Starts workers that draw with the tiny pipeline."""
     del machine.env["IMAGELOOP_GENERATOR__URL"]
     machine.env |= {
         "IMAGELOOP_GENERATOR__KIND": "diffusers",
-        "IMAGELOOP_GENERATOR__MODEL": tiny_sdxl,
+        "IMAGELOOP_GENERATOR__MODEL": str(build_tiny_sdxl(tmp_path / "model")),
         "IMAGELOOP_GENERATOR__STEPS": str(STEPS),
         "IMAGELOOP_GENERATOR__SAMPLER": "euler_ancestral",
     }
     machine.env["TEMPORAL_ADDRESS"] = machine.temporal()
 
-    def worker(hang_at):
-        return machine.launch(sys.executable, "-c", WATCHED_WORKER, ROOT, hang_at).says("worker ready")
+    return lambda hang_at: machine.launch(sys.executable, "-c", WATCHED_WORKER, ROOT, hang_at).says(
+        "worker ready"
+    )
+
+
+def test_an_edit_in_process_starts_again_and_changes_nothing_outside_its_mask(machine, worker):
+    first, run = worker(hang_at=4), machine.spawn(*masked_edit(machine))
+    until(lambda: first.out.count("denoising") == 4, 180)
+    first.kill()
+    worker(hang_at=0)
+
+    assert run.finished(180).json["usage"]["images"] == 2
+    assert changed_part(machine) == (0, 0, 32, 64)
+
+
+def test_denoising_resumes_with_at_most_two_steps_lost_and_the_same_pixels(machine, worker):
+    import torch
 
     first, run = worker(hang_at=7), machine.spawn(*RUN, "--json")
     until(lambda: first.out.count("denoising") == 7, 180)

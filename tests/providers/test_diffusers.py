@@ -5,7 +5,7 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 
 from imageloop import pictures
 from imageloop.domain.setup import Editing
@@ -206,7 +206,8 @@ async def test_offloading_changes_no_picture(make, tiny_sdxl, monkeypatch, offlo
     monkeypatch.setattr(offloading, "room_on", lambda *_: 0)
     monkeypatch.setattr(offloading, "offloading", lambda *_: offloaded)
     for wanted in edits():
-        assert await lean.draw(wanted) == await whole.draw(wanted)
+        one, other = [pictures.decode(await each.draw(wanted)) for each in (lean, whole)]
+        assert max(ImageChops.difference(one, other).tobytes()) <= 1  # Rounding
     unet = lean._loader._loading.result().pipeline.unet
     assert hasattr(unet, "_hf_hook" if offloaded == "idle parts" else "_diffusers_hook")
 

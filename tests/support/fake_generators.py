@@ -60,6 +60,9 @@ class FakeA1111(Wire):
         self.state = {"interrupted": False, "job_count": 0, "sampling_step": 0, "sampling_steps": 0}
         self._lock, self._changed = threading.Lock(), threading.Condition()
 
+    def hold(self):
+        self.held = True
+
     def release(self):
         with self._changed:
             self.held = False

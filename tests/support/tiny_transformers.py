@@ -32,20 +32,21 @@ def build_tiny(folder, name):
             down_block_types=("DownEncoderBlock2D",) * 4,
             up_block_types=("UpDecoderBlock2D",) * 4,
             shift_factor=0.1,
+            latent_channels=16,
         ),
     }
     if name.startswith("Flux"):
         parts |= {"text_encoder": hf.CLIPTextModel(clip), "text_encoder_2": t5}
         parts["transformer"] = diffusers.FluxTransformer2DModel(
-            in_channels=16, num_single_layers=1, pooled_projection_dim=8, axes_dims_rope=(2, 2, 4), **blocks
+            in_channels=64, num_single_layers=1, pooled_projection_dim=8, axes_dims_rope=(2, 2, 4), **blocks
         )
     else:
         parts |= {name: hf.CLIPTextModelWithProjection(clip) for name in ("text_encoder", "text_encoder_2")}
         parts |= {"text_encoder_3": t5, "tokenizer_3": tokenizer}
         parts["transformer"] = diffusers.SD3Transformer2DModel(
             sample_size=8,
-            in_channels=4,
-            out_channels=4,
+            in_channels=16,
+            out_channels=16,
             caption_projection_dim=16,
             pooled_projection_dim=16,
             **blocks,

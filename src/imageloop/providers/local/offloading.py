@@ -34,7 +34,8 @@ def place(pipeline: Any, device: Any, neighbours: Sequence[Role]) -> None:
             pipeline.enable_model_cpu_offload(device=device)
         case "idle layers":
             pipeline.enable_group_offload(device, offload_type="leaf_level", exclude_modules="vae")
-            pipeline.vae.enable_tiling()
+            pipeline.vae.enable_tiling()  # Its own tiles are a megapixel, which would save nothing.
+            pipeline.vae.tile_sample_min_size, pipeline.vae.tile_latent_min_size = 512, 64
 
 
 def room_on(device: Any, neighbours: Sequence[Role]) -> int | None:
