@@ -65,11 +65,11 @@ class Delivery:
         return await self.folder.fill(await Runner(self.client, self.before.id).run(deliver))
 
     async def finish(self, batch: Batch) -> None:
+        await self.folder.illustrate(batch, self.client.settings.public_url or USUAL_URL)
         # A row that failed gets one more go under the same --redo, but must not hold that up for ever.
         if "held" not in batch.counts and ("failed" not in batch.counts or self.goes_on_with_redo):
             self.folder.ledger.redo = []
         self.folder.save()
-        await self.folder.illustrate(batch, self.client.settings.public_url or USUAL_URL)
 
 
 def _looked_at(row: Row) -> Row:

@@ -90,6 +90,8 @@ async def read_jobs(
     client: Client, sheet: Sheet, defaults: dict[str, Any], find: Callable[[str], Awaitable[str]]
 ) -> list[Job]:
     """`find` gives the uri of a picture that a cell names, or raises `BadInput`."""
+    for uri in parse(Request, defaults | {"prompt": "any", "mask": None}).pictures:
+        await _stored(client, uri)
     pictures: dict[str, str | BadInput] = {}
     for name in _pictures_named(sheet.table):
         try:
