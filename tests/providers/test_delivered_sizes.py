@@ -69,6 +69,7 @@ async def test_a_back_end_is_only_asked_for_a_size_that_it_takes(make, kind, set
         return round(MIN_SIDE * (MAX_SIDE / MIN_SIDE) ** chance.random())
 
     sizes = ["16x8000", "8000x16", "16x16", "8000x8000", "32:1", "1:32", "1.91:1"]
+    sizes += [f"{width}x1000" for width in range(300, 3300, 37)]
     for size in sizes + [f"{side()}x{side()}" for _ in range(60)]:
         assert takes(*canvas_for(size, generator)[1]), size
 

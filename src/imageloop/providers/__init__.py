@@ -15,7 +15,7 @@ GENERATORS = {
     "horde": "horde:Horde",
     "comfyui": "comfyui.generator:ComfyUI",
     "a1111": "a1111:Automatic1111",
-    "diffusers": "local.diffusers_generator:DiffusersSdxl",
+    "diffusers": "local.diffusers_generator:Diffusers",
 }
 
 
