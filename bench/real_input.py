@@ -1,19 +1,19 @@
 """The whole loop on real pictures, with a real critic: `python -m bench.real_input --pictures DIR`.
 
 DIR holds four recorded pictures for each prompt, and a labels.csv, as docs/judging.md describes. A stand-in
-generator hands them out in order, whatever it is told, so only the judging can earn anything.
+generator hands them out in order, whatever it is told, so only the judging can earn anything. A stand-in
+refiner writes the checks.
 """
 
 import argparse
-import csv
 import hashlib
 import sys
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 
+from bench.labelled import CRITIC, LOCATOR, labelled, stand_in_refiner
 from bench.rig import machine
 from tests.support.wire import Wire
 
@@ -36,22 +36,15 @@ class Outcome:
     drawn: int
 
 
-def with_article(noun):
-    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
-
-
 def recorded(folder, drawn_by, ask):
-    """Each prompt with its pictures, in the order of their samples."""
-    with (folder / "labels.csv").open(encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["file"].startswith(f"{drawn_by}/")]
-    cases = defaultdict(list)
-    for row in sorted(rows, key=lambda row: (int(row["prompt_id"]), int(row["sample"]))):
-        prompt, correct = row["prompt"], row["relation_ok"] == "1"
-        if ask == "both":
-            prompt = f"{with_article(row['object_1'])} and {with_article(row['object_2'])}"
-            correct = row["has_1"] == row["has_2"] == "1"
-        cases[row["prompt_id"], prompt].append(Picture((folder / row["file"]).read_bytes(), correct))
-    return [(prompt, pictures) for (_, prompt), pictures in cases.items()]
+    """Each request with its pictures, in the order of their samples."""
+    cases = {}
+    for each in labelled(folder):
+        if each.path.parent.name == drawn_by:
+            wanted = getattr(each, ask)
+            _, pictures = cases.setdefault(each.row["prompt_id"], (wanted, []))
+            pictures.append(Picture(each.path.read_bytes(), wanted.right))
+    return list(cases.values())
 
 
 def loop_over(cases, variables):
@@ -62,8 +55,8 @@ def loop_over(cases, variables):
         machine(IMAGELOOP_GENERATOR__KIND="ovh", IMAGELOOP_GENERATOR__URL=generator.url, **variables) as host,
         httpx.Client(base_url=host.serve().url, timeout=None) as web,
     ):
-        for prompt, pictures in cases:
-            stock[:] = pictures
+        for wanted, pictures in cases:
+            prompt, stock[:] = wanted.prompt, pictures
             bounds = {"candidates": 1, "max_rounds": len(pictures), "max_images": len(pictures)}
             request = {"prompt": prompt, "refine": "never"} | bounds
             result = web.post("/v1/runs?wait=600", json=request).raise_for_status().json()
@@ -101,23 +94,25 @@ def main():
     parser.add_argument("--pictures", type=Path, required=True, metavar="DIR")
     parser.add_argument("--drawn-by", default="stable-diffusion", help="A folder in DIR.")
     parser.add_argument("--ask", choices=MEANINGS, default="both", help=str(MEANINGS))
-    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct", help="The critic.")
-    parser.add_argument("--refiner", help="The model that lists the checks. By default, the critic.")
+    parser.add_argument("--model", default=CRITIC, help="The critic.")
+    parser.add_argument("--locator", default=LOCATOR, help="For --ask position.")
     parser.add_argument("--first", type=int, metavar="N", help="Only the first N prompts.")
     options = parser.parse_args()
     if not (cases := recorded(options.pictures, options.drawn_by, options.ask)[: options.first]):
         parser.error(f"labels.csv has no file under {options.drawn_by}/")
 
-    variables = {"IMAGELOOP_GENERATOR__RATE_PER_MINUTE": "0"}
-    for role, model in (("REFINER", options.refiner or options.model), ("CRITIC", options.model)):
+    models = {"CRITIC": options.model} | ({"LOCATOR": options.locator} if options.ask == "position" else {})
+    variables = {"IMAGELOOP_GENERATOR__RATE_PER_MINUTE": "0", "IMAGELOOP_REFINER__MODEL": "stand-in"}
+    for role, model in models.items():
         settings = {"KIND": "transformers", "MODEL": model, "TIMEOUT": "600"}
         variables |= {f"IMAGELOOP_{role}__{name}": value for name, value in settings.items()}
-    looped = list(loop_over(cases, variables))
+    with stand_in_refiner(wanted for wanted, _ in cases) as refiner:
+        looped = list(loop_over(cases, variables | {"IMAGELOOP_REFINER__URL": refiner.url}))
 
     print(f"Pictures by {options.drawn_by}; {MEANINGS[options.ask]}.\n")
     print("| | end correct | accepted | accepted but wrong | pictures drawn |\n|---|---|---|---|---|")
     print(row("no loop: the first picture", [no_loop(pictures) for _, pictures in cases]))
-    print(row(f"the loop, with {options.model}", looped))
+    print(row(f"the loop, with {' and '.join(models.values())}", looped))
     print(row("the loop, with a perfect critic", [perfect_critic(pictures) for _, pictures in cases]))
 
 
