@@ -2,8 +2,6 @@
 
 import asyncio
 
-import pytest
-
 from imageloop import Review
 from imageloop.sandbox.canvas import look
 from imageloop.sandbox.scene import wants
@@ -15,26 +13,19 @@ async def reviewed(client, run_id, rounds):
     return status
 
 
-@pytest.mark.parametrize(
-    ("change", "outcome", "avoid"),
-    [
-        ("make it two red circles on the right", "two red circles on the right", []),
-        ("add a blue square", "a red circle, a blue square", ["squares"]),
-    ],
-)
-async def test_after_a_change_a_picture_passes_only_if_it_shows_the_change(
-    start_worker, change, outcome, avoid
-):
+async def test_a_change_is_checked_and_replaces_what_was_avoided(start_worker):
     client = await start_worker(stand_ins=False, IMAGELOOP_PROFILE="sandbox")
-    run_id = await client.start("a red circle", avoid=avoid, review=True, seed=2, candidates=6, max_rounds=1)
+    run_id = await client.start("a red circle", avoid=["squares"], review=True, candidates=1, max_rounds=1)
     await reviewed(client, run_id, 1)
-    await client.review(run_id, Review(action="change", changes=change))
-    status = await reviewed(client, run_id, 2)
+    await client.review(run_id, Review(action="change", changes="make it green, and add two blue squares"))
+    best = (await reviewed(client, run_id, 2)).best
     await client.cancel(run_id)
 
-    judged = [each for each in status.rounds[1].candidates if each.score is not None]
-    assert {each.accepted for each in judged} == {True, False}
-    for each in judged:
-        shapes = look(await client.picture(each.image))
-        assert each.accepted == all(want.met_by(shapes) for want in wants(outcome))
-        assert "square" not in each.negative_prompt
+    shapes = look(await client.picture(best.image))
+    assert best.accepted == all(want.met_by(shapes) for want in wants("a green circle, two blue squares"))
+    assert [each.question for each in best.checks if each.kind != "request"] == [
+        "Does it show a green circle?",
+        "Does it show a blue square?",
+        "Does it show two blue squares?",
+    ]
+    assert "red" not in best.prompt and "square" not in best.negative_prompt

@@ -17,8 +17,9 @@ MAX_WRITTEN = 16
 INSTRUCTIONS = f"""\
 Write the yes/no checks that a picture must pass to be what the user asks for below. Check all that they ask \
 to see, one fact a check, each fact once, and nothing they did not ask for. "Yes" must mean correct. \
-Only {MAX_WRITTEN} checks are kept. If one fact a check would make more, join a thing and its details in one question \
-until {MAX_WRITTEN} hold everything; lettering, counts and positions keep checks of their own.
+Only {MAX_WRITTEN} checks are kept. If one fact a check would make more, join a thing and its details \
+in one question until {MAX_WRITTEN} hold everything; lettering, counts and positions keep \
+checks of their own.
 The kinds are
 - object, a thing or place is there. Leave it out for one that has a count, or that a relation brings in.
 - attribute, its colour, material, state or action; the light or weather.
