@@ -111,6 +111,7 @@ def test_the_list_is_paged_with_open_runs_first_and_cancel_ends_one(web):
         ("POST", "/v1/runs", '{"prompt": "a", "threshold": NaN}', 422, "threshold"),
         ("POST", "/v1/runs", '{"prompt": "a", "id": ".."}', 422, "id"),
         ("POST", "/v1/runs", '{"prompt": "a", "callback_url": "http://127.0.0.1:9"}', 422, "callback_url"),
+        ("POST", "/v1/batches", '{"rows": [{}]}', 422, "prompt"),
         ("POST", "/v1/runs", "{", 422, "body"),
         ("POST", "/v1/runs", " " * 1_100_000, 413, "1 MB"),
         ("POST", "/v1/runs?wait=9999", '{"prompt": "a"}', 422, "wait"),

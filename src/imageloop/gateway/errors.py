@@ -64,7 +64,8 @@ async def handle_error(request: Request, error: Exception) -> Response:
         return error_response(request, error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
         return error_response(request, 422, explain(map(_without_source, error.errors())))
-    return error_response(request, STATUS_OF.get(type(error), 500), str(error))
+    status = next((status for kind, status in STATUS_OF.items() if isinstance(error, kind)), 500)
+    return error_response(request, status, str(error))
 
 
 def _without_source(problem: Mapping[str, Any]) -> Mapping[str, Any]:
