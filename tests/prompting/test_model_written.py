@@ -1,6 +1,7 @@
 """The instructions, as a capable chat model answered them. The replies are model-written, and unedited.
 
 Each request lists patterns for what a fair reply must and must not hold. They were written before its reply.
+The instructions and these replies belong together: when the one changes, have the other written again.
 """
 
 import json
@@ -11,7 +12,7 @@ import pytest
 
 from imageloop.domain.messages import Refine
 from imageloop.domain.request import Brief
-from imageloop.prompting.checklist import MAX_WRITTEN, checklist
+from imageloop.prompting.checklist import checklist
 from imageloop.prompting.refiner import refine
 from imageloop.prompting.replies import read_checks
 from imageloop.providers.base import Reply
@@ -37,11 +38,9 @@ def found(patterns, texts):
 def test_no_fair_check_is_lost_and_none_is_invented(case):
     written = read_checks(Reply(REPLIES[case["name"]]))
     listed = checklist(Brief(**case["brief"]), written, case.get("house_rules", ""))
-    dropped = [each for each in written.checks if each.question not in listed.questions]
-    asked = [f"{each.kind} {each.question}" for each in listed.checks + dropped]
+    asked = [f"{each.kind} {each.question}" for each in listed.checks]
 
-    assert len(dropped) == max(len(written.checks) - MAX_WRITTEN, 0)
-    assert all(each.question in " ".join(listed.warnings) for each in dropped)
+    assert [each.question for each in written.checks if each.question not in listed.questions] == []
     assert found(case["cover"], asked) == case["cover"]
     assert found(case["never"], asked) == []
 

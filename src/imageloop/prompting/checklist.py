@@ -111,4 +111,8 @@ def _naming(why: str, texts: list[str]) -> list[str]:
 
 
 def no_checks_warning(problem: str) -> str:
-    return one_line(f"the refiner wrote no checks, so only those that need no model are used: {problem}")
+    return one_line(
+        "the refiner wrote no checks, so the request is asked as one question, which passes more wrong "
+        f"pictures (name each thing with must): {problem}",
+        500,
+    )
