@@ -57,3 +57,5 @@ def test_fifty_megapixels_are_shrunk_and_more_than_the_limit_is_refused():
         prepared(saved(Image.new("1", (9000, 9000)), "PNG"))
     with pytest.raises(BadInput, match="not a picture"):
         prepared(b"<svg/>")
+    with pytest.raises(BadInput, match="HEIC"):
+        prepared(b"\0\0\0\x18ftypheic" + bytes(40))

@@ -86,6 +86,8 @@ def _reads(chunk: bytes) -> bool:
 def _opened(data: bytes, formats: list[str]) -> Pillow.Image:
     if len(data) > MAX_BYTES:
         raise BadInput(f"the picture is over the limit of {MAX_BYTES // 2**20} MB")
+    if data[4:12] in (b"ftypheic", b"ftypheix"):  # As iPhones save photos
+        raise BadInput("the picture is HEIC, which can't be read; save it as JPEG")
     picture = Pillow.open(io.BytesIO(data), formats=formats)
     if picture.width * picture.height > MAX_PIXELS:
         raise Pillow.DecompressionBombError
