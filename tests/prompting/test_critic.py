@@ -226,3 +226,13 @@ async def test_an_exact_critic_gives_its_own_odds_and_threshold():
 async def test_a_small_model_is_asked_whether_an_unwanted_thing_is_there():
     judged = await critique(Service(Exact(Role(name="critic"))), png(), checks=[plain_checks.avoid("cats")])
     assert judged.probabilities == [pytest.approx(0.75)]
+
+
+async def test_that_the_subject_is_there_does_not_outvote_a_no_to_the_whole_question():
+    class SeesAWhiteCat(Exact):
+        async def odds(self, picture, questions):
+            return Odds([0.02 if "black" in question else 1 for question in questions], input_tokens=0)
+
+    black = Question(kind="object", question="Is there a black cat?", subject="cat")
+    judged = await critique(Service(SeesAWhiteCat(Role(name="critic"))), png(), checks=[CAT, black])
+    assert [check.passed for check in verdict(judged, [CAT, black], None).checks] == [True, False]

@@ -24,6 +24,7 @@ from imageloop.cli.flags import given, request_flags
 from imageloop.cli.judge_table import cases_in
 from imageloop.cli.progress_bar import progress_bar
 from imageloop.domain.model import parse
+from imageloop.domain.phrases import nearness
 from imageloop.domain.request import Request
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput, BadSettings
@@ -152,14 +153,13 @@ def _as_json(outcome: Outcome) -> str:
 
 def _as_text(outcome: Outcome) -> str:
     ruling, right = outcome.verdict, outcome.case.right
-    if ruling.score is None:
-        detail = outcome.error or "no score"
-    else:
-        detail = f"{ruling.passed} of {len(ruling.checks)}" if ruling.checks else f"score {ruling.score:.2f}"
+    score = "no score" if ruling.score is None else f"{'' if ruling.checks else 'score '}{nearness(ruling)}"
     mistake = (
         f", but labelled {'right' if right else 'wrong'}" if outcome.mark and right != ruling.accepted else ""
     )
-    lines = [f"{one_line(outcome.case.file)}: {outcome.standing} ({one_line(detail)}){mistake}"]
+    lines = [
+        f"{one_line(outcome.case.file)}: {outcome.standing} ({one_line(outcome.error or score)}){mistake}"
+    ]
     for check in ruling.checks:
         probability = "   ?" if check.probability is None else f"{check.probability:.2f}"
         lines.append(f"  {'pass' if check.passed else 'FAIL'} {probability}  {one_line(check.question, 200)}")

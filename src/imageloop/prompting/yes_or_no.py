@@ -12,14 +12,13 @@ from pydantic import create_model
 
 from imageloop.domain.checks import Question
 from imageloop.prompting.ask import ask, line, schema_of
-from imageloop.prompting.phrasing import Phrasing, for_small_model
+from imageloop.prompting.phrasing import YES_OR_NO, Phrasing, for_small_model
 from imageloop.prompting.replies import Unreadable, read_answers
 from imageloop.providers.base import Ask, Chat, ExactChat, Reply
 from imageloop.providers.service import Service
 from imageloop.providers.side_by_side import side_by_side
 
 INSTRUCTIONS = 'Answer each question about the picture, in JSON: {{"{first}":"<yes or no>",...}}'
-ONE_QUESTION = "Answer yes or no."
 REFERENCES = "The first or leftmost picture is the one to judge. The others are the reference pictures."
 
 _one_at_a_time: WeakSet[Chat] = WeakSet()  # Critics that failed at a list, and then answered singly
@@ -77,7 +76,7 @@ async def _ask_together(
     if len(checks) > 1:
         lines = [INSTRUCTIONS.format(first=min(keys)), *lines, *asked]
     else:
-        lines += [*asked, ONE_QUESTION]
+        lines += [*asked, YES_OR_NO]
     answers: dict[str, Any] = dict.fromkeys(keys, Literal["yes", "no"])
     schema = schema_of(create_model("AnswersReply", **answers))
 
@@ -108,7 +107,7 @@ async def _read_odds(
     if references:
         picture = await asyncio.to_thread(side_by_side, picture, references)
     phrasings = {
-        check: Phrasing([check.question])
+        check: Phrasing(check.question)
         if service.role.kind == "function"
         else for_small_model(check, _preamble(service, references))
         for check in checks
