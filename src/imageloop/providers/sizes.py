@@ -1,6 +1,7 @@
 """The sizes that a model draws well, and the nearest of them to what a user wants."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 Size = tuple[int, int]
@@ -25,22 +26,15 @@ class Sizes:
 
         return min(self.choices or self._around(shape), key=distance)
 
-    def _around(self, shape: float) -> list[Size]:
-        sides = range(self.step, self.max_side + 1, self.step)
-        sizes = [
-            (width, height)
-            for width in sides
-            for height in {
-                self.step * rounded(width / shape / self.step) for rounded in (math.floor, math.ceil)
-            }
-            if self.step <= height <= self.max_side
-        ]
-        return [
-            (width, height)
-            for width, height in sizes
-            if self.min_area <= width * height <= self.max_area
-            and max(width / height, height / width) <= self.max_ratio
-        ]
+    def _around(self, shape: float) -> Iterator[Size]:
+        """For each width, the heights within the limits that come nearest to this shape."""
+        step = self.step
+        for width in range(step, self.max_side + 1, step):
+            lowest = math.ceil(max(self.min_area / width, width / self.max_ratio) / step)
+            highest = math.floor(min(self.max_area / width, width * self.max_ratio, self.max_side) / step)
+            if lowest <= highest:
+                for rounded in (math.floor, math.ceil):
+                    yield width, step * min(max(rounded(width / shape / step), lowest), highest)
 
 
 SDXL = Sizes()
