@@ -42,7 +42,7 @@ def test_what_is_not_a_picture_is_refused(web):
     [
         ("/v1/pictures", "image/png", 65),
         ("/v1/images/edits", "multipart/form-data", 385),
-        ("/v1/images/edits", "application/json", 1),
+        ("/v1/images/edits", "application/json", 65),
         ("/v1/batches", "multipart/form-data", 545),
         ("/", "multipart/form-data", 385),
         ("/login", "multipart/form-data", 1),
