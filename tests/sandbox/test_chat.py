@@ -75,3 +75,7 @@ def test_it_judges_the_first_picture_and_compares_it_with_the_others():
     both = picture_of("a red circle, a blue square")
     assert passes(questions, both, picture_of("a blue square"))
     assert not passes(questions, both, picture_of("a green square"))
+
+
+def test_left_of_needs_no_to_the():
+    assert wants("a circle left of a square") == wants("a circle on the left, a square on the right")

@@ -20,7 +20,7 @@ NUMBERS = ("one", "two", "three", "four", "five")
 _THING = re.compile(
     rf"\b(?:(?P<count>{'|'.join(NUMBERS)}|[1-5]) )?"
     rf"(?:(?P<colour>{'|'.join(COLOURS)})\b(?: (?P<noun>[a-z]+?)s?\b)?|(?P<form>{'|'.join(FORMS)})s?\b)"
-    r"(?: (?:is |are )?(?:on|to) the (?P<side>left|right)(?P<of> of)?)?"
+    r"(?: (?:is |are )?(?:(?:on|to) the |(?=\w+ of\b))(?P<side>left|right)(?P<of> of)?)?"
 )
 _UNWANTED = re.compile(r"\b(?:no|without|remove|free of)\b((?:(?! but | add )[^,;.?])*)", re.I)
 _COLOUR = "|".join(COLOURS)
