@@ -123,6 +123,19 @@ async def test_with_no_model_everything_asked_is_checked():
     assert (result.checks[-1].kind, result.warnings) == ("likeness", [])
 
 
+@pytest.mark.parametrize(
+    ("prompt", "things"),
+    [
+        ("A black cat, a kite and an owl.", ["black cat", "kite", "owl"]),
+        ("a black and white cat", []),
+        ("a man without a hat and a tie", []),
+    ],
+)
+async def test_with_no_model_each_thing_of_a_bare_list_has_a_check(prompt, things):
+    _whole, *others = (await write_checks(None, Brief(prompt=prompt))).checks
+    assert [each.subject for each in others] == things
+
+
 def test_the_longest_request_is_asked_whole():
     assert "x" * 4000 in made("x" * 4000).questions[0]
 

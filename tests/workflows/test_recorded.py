@@ -49,7 +49,7 @@ async def test_a_manifest_opens_whole(path):
 
         assert as_far_as(stored, manifest.model_dump(mode="json")) == stored
         assert Run(run_id, manifest.events).status() == manifest.result
-        assert failed or stored["result"]["prompt"] in await run_report(client, run_id)
+        assert failed or stored["result"]["prompt"] in (await run_report(client, run_id)).page
 
 
 def test_a_manifest_from_a_later_release_is_not_misread():

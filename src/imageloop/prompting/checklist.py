@@ -49,7 +49,11 @@ def checklist(brief: Brief, written: Written, house_rules: str = "") -> Listed:
     kept, surplus = kept[:MAX_WRITTEN], kept[MAX_WRITTEN:]
 
     about_the_request = any(is_in(check.quote, brief.prompt) for check in kept if check.kind != "defect")
-    whole = [] if about_the_request else [plain_checks.request(brief)]
+    whole = (
+        []
+        if about_the_request
+        else [plain_checks.request(brief), *plain_checks.listed_things(brief)[:MAX_WRITTEN]]
+    )
     # Words that lost a check to the cap are no longer covered by their other ones.
     covering = [check for check in kept if all(check.quote != lost.quote for lost in surplus)]
     checks = [

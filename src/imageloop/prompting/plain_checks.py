@@ -14,6 +14,7 @@ LIKENESS = Question(
 )
 
 _NO = re.compile(r"(?:[Nn]o|[Ww]ithout) (?![A-Z][a-z])([^,;]+)")  # But not a "No Entry sign"
+_THING = re.compile(r"an? ((?:[\w-]+ )?[\w-]+)", re.IGNORECASE)
 _PARAMETERS = re.compile(r"(?: --[a-z]+(?: [^\s-]\S*)?)+$")  # Such as --ar 16:9
 
 
@@ -23,6 +24,19 @@ def request(brief: Brief) -> Question:
     else:
         question = f'Does this image show "{_words(brief.prompt)}"?'
     return Question(kind="request", question=question)
+
+
+def listed_things(brief: Brief) -> list[Question]:
+    """Each thing of a bare list, such as "a black cat and a kite". One question would let a missing one pass."""
+    things = [_THING.fullmatch(part) for part in re.split(r",? and |, ", _words(brief.prompt).rstrip("."))]
+    if len(things) < 2 or not all(things) or brief.changes or brief.has_image:
+        return []
+    return [
+        Question(
+            kind="object", quote=thing[0], question=f'Does this image show "{thing[0]}"?', subject=thing[1]
+        )
+        for thing in filter(None, things)
+    ]
 
 
 def must(phrase: str, changes: Sequence[str] = ()) -> Question:
