@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -33,8 +32,6 @@ class Stopped(Exception):
 
 
 class Diffusers(FamilyGenerator):
-    neighbours: Sequence[Role] = ()
-
     def __init__(self, role: Role) -> None:
         super().__init__(role)
         self._loader: Loader[Pipelines] = Loader()
@@ -115,9 +112,6 @@ class Diffusers(FamilyGenerator):
         with suppress(OSError, ValueError, TypeError):
             return dict(json.loads((Path(self.role.model) / file).read_bytes()))
         return {}
-
-
-DiffusersSdxl = Diffusers
 
 
 def _pipeline_class() -> "type[Pipelines]":
