@@ -249,6 +249,14 @@ def test_a_helper_on_another_host_does_not_get_the_generators_key(settings_from,
         ),
         (GENERATOR | {"IMAGELOOP_FALLBACK__PRICE": "1"}, "FALLBACK__KIND"),
         ({"IMAGELOOP_EDITOR__MODEL": "gpt-image"}, "EDITOR__KIND"),
+        (
+            {
+                "IMAGELOOP_PROFILE": "ovh",
+                "IMAGELOOP_GENERATOR__KIND": "comfyui",
+                "IMAGELOOP_FALLBACK__URL": ELSEWHERE,
+            },
+            "FALLBACK__KIND",
+        ),
     ],
 )
 def test_a_helper_whose_host_is_unclear_is_refused(settings_from, variables, named):
@@ -285,3 +293,18 @@ def test_one_home_under_other_spellings_is_one_path(settings_from, tmp_path):
     assert {settings_from(IMAGELOOP_HOME=each, HOME=str(tmp_path)).home for each in spellings} == {
         tmp_path.resolve() / "home"
     }
+
+
+@pytest.mark.parametrize("profile", ["openai", "horde"])
+def test_a_change_of_profile_takes_no_hostless_key_along(settings_from, profile):
+    variables = {"IMAGELOOP_PROFILE": profile, "IMAGELOOP_GENERATOR__API_KEY": "some-key"}
+    with pytest.raises(BadSettings, match="which host"):
+        settings_from(**variables).role("generator")
+    assert settings_from(**variables, IMAGELOOP_GENERATOR__KIND=profile).role("generator").key == "some-key"
+
+
+def test_a_fallback_that_names_only_the_generators_kind_has_that_kinds_model(settings_from):
+    settings = settings_from(
+        **GENERATOR, IMAGELOOP_GENERATOR__MODEL="fal-ai/flux-2", IMAGELOOP_FALLBACK__KIND="fal"
+    )
+    assert (settings.role("fallback").url, settings.role("fallback").model) == (ELSEWHERE, "fal-ai/fast-sdxl")

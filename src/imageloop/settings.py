@@ -173,6 +173,7 @@ class Settings(BaseSettings):
         profile = self._profile(name)
         if not self._points_elsewhere(name):
             self._refuse_silent_ovh(name)
+            self._refuse_stray_key(name)
             return profile
         if own.get("kind", profile["kind"]) != profile["kind"]:
             return {}
@@ -191,6 +192,8 @@ class Settings(BaseSettings):
                 raise
             return {"kind": "openai"}
         same_host = origin(own["url"]) == origin(generator.url) if "url" in own else "api_key" not in own
+        if not same_host and "kind" not in own and generator.kind in ("comfyui", "a1111"):
+            raise BadSettings(f"{prefix}KIND: required, to say what kind of server it is")
         if not same_host or own.get("kind", generator.kind) != generator.kind:
             return {"kind": "openai"}
         if generator.kind in ("ovh", "function") and "url" not in own:
@@ -198,6 +201,10 @@ class Settings(BaseSettings):
                 f"{prefix}KIND: required, as a generator of kind {generator.kind} has no other model"
             )
         same_model = own.get("model", generator.model) == generator.model and "graph" not in own
+        if (
+            name == "fallback" and "kind" in own
+        ):  # Its kind's own model: the generator's is the one that failed.
+            same_model = False
         values = (
             generator.model_dump(exclude={"name"})
             if same_model
@@ -209,9 +216,7 @@ class Settings(BaseSettings):
         if role.key or not (variable := HOST_KEYS.get(origin(role.url))):
             return role
         if not (key := getattr(self, variable.lower())):
-            raise BadSettings(
-                f"{variable}: required for {role.label}; or set IMAGELOOP_{role.name.upper()}__API_KEY"
-            )
+            raise BadSettings(f"{variable}: required for {role.label}")
         return role.model_copy(update={"api_key": key, "aliases": role.aliases | {"API_KEY": variable}})
 
     def _profile(self, name: RoleName) -> dict[str, Any]:
@@ -253,6 +258,15 @@ class Settings(BaseSettings):
         if "url" in own:
             return origin(own["url"]) != origin(profile.get("url", ""))
         return bool(own.get("kind", profile["kind"]) != profile["kind"])
+
+    def _refuse_stray_key(self, name: RoleName) -> None:
+        """A key with no host may be OVH's, and a change of profile must not take it elsewhere."""
+        own, prefix = self._own(name), f"IMAGELOOP_{name.upper()}__"
+        elsewhere = self.profile == "openai" or self._profile(name)["kind"] == "horde"
+        if elsewhere and "api_key" in own and not own.keys() & {"url", "kind"}:
+            raise BadSettings(
+                f"{prefix}KIND: required, or {prefix}URL, to say which host {prefix}API_KEY is for"
+            )
 
     def _refuse_silent_ovh(self, name: RoleName) -> None:
         """OVH is only the default: it gets no prompt, picture or key that was meant for another place."""

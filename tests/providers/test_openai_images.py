@@ -75,10 +75,12 @@ async def test_a_dead_link_is_a_broken_reply_and_its_page_is_not_quoted(make):
 
 
 async def test_a_download_that_fails_once_does_not_buy_another_picture(make):
-    answers = iter([{"data": [{"url": "/a.png"}]}, Answer("", 503), png()])
+    answers = iter(
+        [{"data": [{"url": "/a.png"}]}, Answer("", 503), Answer("", 302, {"Location": "/b"}), png()]
+    )
     with Wire(lambda _: next(answers)) as api:
         assert await make("openai", api.url).draw(order()) == png()
-    assert [call.method for call in api.calls] == ["POST", "GET", "GET"]
+    assert [call.method for call in api.calls] == ["POST", "GET", "GET", "GET"]
 
 
 @pytest.fixture

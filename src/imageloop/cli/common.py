@@ -85,7 +85,7 @@ profile_option = click.option(
     type=click.Choice(["ovh", "openai", "horde", "local", "sandbox"]),
     expose_value=False,
     callback=_choose_profile,
-    help="Where the models run; the same as IMAGELOOP_PROFILE.",
+    help="Where the models run; the same as IMAGELOOP_PROFILE. On horde, volunteers see the prompt.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 out_option = click.option("--out", type=click.Path(), callback=_file_or_folder, help="A file, or a folder/.")

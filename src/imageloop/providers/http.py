@@ -87,9 +87,8 @@ class Http:
         with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError):
             if link.startswith("data:"):
                 return b64decode(link.partition(",")[2])
-            if (
-                response := await self.client.get(urljoin(self.role.url, link.strip()), timeout=60)
-            ).is_success:
+            response = await self.client.get(urljoin(self.role.url, link), timeout=60, follow_redirects=True)
+            if response.is_success:
                 return response.content
         raise Flaky(f"{self.role.label} sent a link to a picture that can't be downloaded")
 
