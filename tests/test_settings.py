@@ -1,13 +1,15 @@
 """Settings: where keys and prompts go, and what a mistake says."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from imageloop import BadSettings
-from imageloop.roles import ROLES
-from imageloop.settings import load_settings
+from imageloop.providers.capabilities import describe
+from imageloop.roles import ROLES, RoleSettings
+from imageloop.settings import Settings, load_settings
 from tests.support.machine import ROOT
 
 ELSEWHERE = "http://127.0.0.1:9/v1"
@@ -308,3 +310,25 @@ def test_a_fallback_that_names_only_the_generators_kind_has_that_kinds_model(set
         **GENERATOR, IMAGELOOP_GENERATOR__MODEL="fal-ai/flux-2", IMAGELOOP_FALLBACK__KIND="fal"
     )
     assert (settings.role("fallback").url, settings.role("fallback").model) == (ELSEWHERE, "fal-ai/fast-sdxl")
+
+
+def test_the_docs_name_every_setting():
+    page = (ROOT / "docs" / "settings.md").read_text()
+    fields = {
+        name: field for name, field in Settings.model_fields.items() if field.annotation is not RoleSettings
+    }
+    names = [field.validation_alias or f"IMAGELOOP_{name.upper()}" for name, field in fields.items()]
+    assert [
+        name
+        for name in names + [name.upper() for name in RoleSettings.model_fields]
+        if f"`{name}`" not in page
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "block", re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "backends.md").read_text(), re.S)
+)
+def test_every_set_up_in_the_docs_loads(block):
+    Path(".env").write_text(block)
+    settings = load_settings()
+    assert settings.names_providers and describe(settings).models.keys() == roles_of(settings).keys()
