@@ -240,10 +240,10 @@ TWO_TEXTS = {
         ),
     ],
 )
-async def test_what_cannot_be_placed_is_reported(using, graph, settings, words):
+def test_what_cannot_be_placed_is_reported(using, graph, settings, words):
     generator = using(graph, **settings)
     [warning] = generator.warnings
-    assert re.search(words, warning) and warning in await generator.diagnose()
+    assert re.search(words, warning)
 
 
 MASK = pictures.to_png(Image.linear_gradient("L").resize((64, 64)))

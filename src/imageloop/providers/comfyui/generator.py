@@ -129,7 +129,7 @@ class ComfyUI(JobGenerator, FamilyGenerator):
         ]
         if graph.sizing.canvases and (fixed := graph.sizing.obstacle):
             found.append(f"{graph.wiring.label(fixed)} fixes its size, so any other is cut from that")
-        return "; ".join([*found, *graph.warnings])
+        return "; ".join(found)
 
     async def close(self) -> None:
         await self.server.http.close()
