@@ -2,28 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic import ValidationError
 
 from imageloop.domain.model import InputT
 from imageloop.errors import ImageLoopError
 from imageloop.views.fields import FIELDS
+from imageloop.views.problems import in_words
 
 WHOLE_FORM = ""
-WORDS = {
-    "missing": "Fill this in.",
-    "int_parsing": "Use a whole number.",
-    "int_parsing_size": "Use a smaller number.",
-    "float_parsing": "Use a number, such as 2.5.",
-    "finite_number": "Use a number, such as 2.5.",
-    "greater_than": "Use more than {gt:,.0f}.",
-    "greater_than_equal": "Use {ge:,.0f} or more.",
-    "less_than": "Use less than {lt:,.0f}.",
-    "less_than_equal": "Use {le:,.0f} or less.",
-    "string_too_long": "{which} has {length:,} characters; the most is {max_length:,}.",
-    "too_long": "That is {actual_length}; the most is {max_length}.",
-}
 
 
 @dataclass
@@ -48,7 +35,7 @@ class Form:
         except ValidationError as error:
             for problem in error.errors():
                 place = problem["loc"]
-                self.refuse(f"{place[0]}: {_in_words(problem)}" if place else _in_words(problem))
+                self.refuse(f"{place[0]}: {in_words(problem)}" if place else in_words(problem))
             return None
         return None if self.errors else checked
 
@@ -59,11 +46,3 @@ class Form:
             name, message = WHOLE_FORM, str(why)
         sentence = message[:1].upper() + message[1:].replace("`", "").removesuffix(".") + "."
         self.errors.setdefault(name, sentence)
-
-
-def _in_words(problem: Mapping[str, Any]) -> str:
-    if problem["type"] == "value_error":
-        return str(problem["ctx"]["error"])
-    line = [f"Line {part + 1}" for part in problem["loc"] if isinstance(part, int)]
-    known = {"which": line[0] if line else "This", "length": len(str(problem["input"]))}
-    return WORDS.get(problem["type"], "This can't be used here.").format(**known, **problem.get("ctx", {}))
