@@ -3,7 +3,7 @@ FROM python:3.12-slim
 COPY . /source
 RUN pip install --no-cache-dir /source && rm -r /source \
     && useradd --create-home --uid 10001 imageloop \
-    && install -d -o imageloop /data
+    && install -d -m 700 -o imageloop /data
 
 USER imageloop
 WORKDIR /data

@@ -13,9 +13,13 @@ x-imageloop: &imageloop
     IMAGELOOP_SEARCH_ATTRIBUTES: "true"
     IMAGELOOP_PUBLIC_URL: ${IMAGELOOP_PUBLIC_URL:-http://127.0.0.1:8000}
     IMAGELOOP_TEMPORAL_UI_URL: http://127.0.0.1:8233
+    IMAGELOOP_TEMPORAL_UI_PORT: "8233"
     IMAGELOOP_PROFILE: ${IMAGELOOP_PROFILE:-}
     IMAGELOOP_API_TOKEN: ${IMAGELOOP_API_TOKEN:-}
     OVH_AI_ENDPOINTS_ACCESS_TOKEN: ${OVH_AI_ENDPOINTS_ACCESS_TOKEN:-}
+    OPENAI_API_KEY: ${OPENAI_API_KEY:-}
+    FAL_KEY: ${FAL_KEY:-}
+    REPLICATE_API_TOKEN: ${REPLICATE_API_TOKEN:-}
   volumes:
     - data:/data
   depends_on:
@@ -36,11 +40,15 @@ services:
       - start-dev
       - --ip=0.0.0.0
       - --port=7233
-      - --ui-port=8233
+      # Its HTTP ports are not published, and browsers refuse these three, so no web page can reach them.
+      - --ui-port=10080
+      - --http-port=6566
+      - --metrics-port=6665
+      - --dynamic-config-value=frontend.httpAllowedHosts=[]
       - --db-filename=/home/temporal/temporal.db
       - --log-level=error
       - --sqlite-pragma=journal_mode=WAL
-      - --sqlite-pragma=synchronous=NORMAL
+      - --sqlite-pragma=synchronous=FULL
       - --dynamic-config-value=system.enableActivityEagerExecution=true
       - --dynamic-config-value=history.transferProcessorMaxPollRPS=1000
       - --dynamic-config-value=history.transferProcessorUpdateAckInterval="1s"
@@ -50,7 +58,6 @@ services:
       - --search-attribute=ImageLoopBatch=Keyword
     ports: # It has no authentication, so only this machine may reach it.
       - 127.0.0.1:7233:7233
-      - 127.0.0.1:8233:8233
     volumes:
       - temporal:/home/temporal
     healthcheck:
@@ -76,9 +83,10 @@ services:
 
   gateway:
     <<: *imageloop
-    command: [serve, --no-worker, --make-token, --host=0.0.0.0, --port=8000]
+    command: [serve, --no-worker, --make-token, --host=0.0.0.0, --port=8000, --temporal-ui=http://temporal:10080]
     ports:
       - 127.0.0.1:8000:8000
+      - 127.0.0.1:8233:8233 # Temporal's web UI, behind the gateway's token
     healthcheck:
       <<: *healthcheck
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8000/healthz')"]

@@ -1,6 +1,7 @@
 """What users install and start: the wheel, the git URL and docker-compose.yml."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 import sys
@@ -126,10 +127,11 @@ def test_composes_services_work_together_as_local_processes(tmp_path):
     ).stdout
 
     # What Docker would provide: host names, ports of their own, and volumes.
-    ports = {port: str(free_port()) for port in ("7233", "8233", "8000", "9464")}
-    places = {"temporal:7233": "127.0.0.1:7233", "0.0.0.0": "127.0.0.1"} | ports
-    for old, new in (places | {"/home/temporal": str(tmp_path), ": /data": f": {tmp_path}/data"}).items():
-        config = config.replace(old, new)
+    ports = {port: str(free_port()) for port in ("7233", "8233", "8000", "9464", "10080", "6566", "6665")}
+    places = {"0.0.0.0": "127.0.0.1"} | ports
+    places |= {"/home/temporal": str(tmp_path), ": /data": f": {tmp_path}/data"}
+    config = re.sub(r"temporal(?=:(7233|10080))", "127.0.0.1", config)
+    config = re.sub("|".join(map(re.escape, places)), lambda old: places[old[0]], config)
     services = yaml.safe_load(config)["services"]
     programs = {"temporal": [asyncio.run(temporal_binary())], "python": [sys.executable]}
 
@@ -153,15 +155,15 @@ def test_composes_services_work_together_as_local_processes(tmp_path):
         )
         assert run.returncode == 0 and Path(run.out.strip()).parent == host.folder
         namespace = f"http://127.0.0.1:{ports['8233']}/api/v1/namespaces/default"
-        in_ui = httpx.get(f"{namespace}/workflows/a").json()["workflowExecutionInfo"]
+        token = (tmp_path / "data/api-token").read_text().strip()
+        assert httpx.get(namespace).status_code == 401
+        assert httpx.get(f"http://127.0.0.1:{ports['6566']}/api/v1/namespaces").status_code == 403
+        in_ui = httpx.get(f"{namespace}/workflows/a", auth=("me", token)).json()["workflowExecutionInfo"]
         assert in_ui["status"] == "WORKFLOW_EXECUTION_STATUS_COMPLETED"
         assert "ImageLoopOutcome" in in_ui["searchAttributes"]["indexedFields"]
-        retention = httpx.get(namespace).json()["config"]["workflowExecutionRetentionTtl"]
+        retention = httpx.get(namespace, auth=("me", token)).json()["config"]["workflowExecutionRetentionTtl"]
         assert retention == f"{RETENTION.total_seconds():.0f}s"
 
-        url, token = (
-            f"http://127.0.0.1:{ports['8000']}/v1/runs/a/image",
-            (tmp_path / "data/api-token").read_text(),
-        )
+        url = f"http://127.0.0.1:{ports['8000']}/v1/runs/a/image"
         assert httpx.get(url).status_code == 401
-        assert httpx.get(url, headers={"Authorization": f"Bearer {token.strip()}"}).status_code == 200
+        assert httpx.get(url, headers={"Authorization": f"Bearer {token}"}).status_code == 200

@@ -14,9 +14,12 @@ import pytest
 from imageloop import Unavailable
 from imageloop.embedded.binary import conda_program
 from imageloop.storage.folder import FolderStore
+from imageloop.storage.pruning import find_old
+from imageloop.storage.runs import Archive
 from imageloop.storage.s3 import S3Store
 from tests.support.machine import Machine, free_port
 from tests.support.models import hung_up, scored, until
+from tests.support.stored import store_run
 
 PARTS = ("s3", "master", "volume", "filer")
 
@@ -139,3 +142,34 @@ def test_a_worker_that_only_draws_needs_no_other_settings(machine, models, tmp_p
 
         assert cpu.run("run", "a cat").returncode == 0
         assert '"step": "generate"' in drawer.err and '"step": "critique"' not in drawer.err
+
+
+def test_a_write_syncs_its_file_and_then_every_folder_that_leads_to_it(tmp_path, monkeypatch):
+    synced, sync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda handle: synced.append(os.fstat(handle).st_ino) or sync(handle))
+    FolderStore(tmp_path).put("a/b/c", b"1")
+
+    assert synced[-4:] == [(tmp_path / name).stat().st_ino for name in ("a/b/c", ".", "a", "a/b")]
+
+
+def test_a_value_is_moved_and_its_version_changes_with_it(store):
+    store.put("a/b", b"1")
+    before = store.versions("a")
+    store.put("a/b", b"2")
+    assert before.keys() == {"a/b"} and store.versions("a") != before
+
+    store.move("a/b", "a/c")
+    store.move("a/b", "a/c")
+    assert (store.get("a/c"), store.modified("a/b")) == (b"2", None)
+
+
+def test_runs_are_indexed_and_pruned(store):
+    archive = Archive(store)
+    kept, *_ = (store_run(archive, f"run-{age}", ago=age) for age in (1, 1000, 2000))
+    store.put(next(store.keys("search")), b"damaged")
+    assert len(Archive(store).index.read().entries) == 3
+
+    find_old(archive, time.time() - 500, []).carry_out()
+
+    assert list(Archive(store).index.read().entries) == ["run-1"]
+    assert list(store.keys("pictures")) == [kept.result.best.image.uri]

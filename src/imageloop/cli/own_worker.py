@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from imageloop import standalone
 from imageloop.cli.common import INTERRUPTED, TERMINATED, SayLog, say
+from imageloop.cli.ui_port import ui_port
 from imageloop.client import Client
 from imageloop.domain.phrases import counted
 from imageloop.domain.result import Status
@@ -42,7 +43,7 @@ async def own_worker(client: Client, queues: Sequence[str] = ()) -> AsyncIterato
     owner = asyncio.current_task()
     assert owner
     with on_sigterm() as terminated:
-        async with standalone.own_worker(client, queues) as worker:
+        async with standalone.own_worker(client, queues) as worker, ui_port(client):
             watcher = asyncio.create_task(terminated.wait())
             watcher.add_done_callback(lambda _: watcher.cancelled() or owner.cancel())
             try:

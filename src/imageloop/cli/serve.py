@@ -7,6 +7,7 @@ import click
 
 from imageloop.cli.common import async_command, profile_option, say
 from imageloop.cli.own_worker import on_sigterm
+from imageloop.cli.ui_port import ui_port, ui_port_of_cluster
 from imageloop.cli.worker import role_option, service_worker
 from imageloop.client import Client
 from imageloop.domain.names import TASK_QUEUE
@@ -20,9 +21,12 @@ from imageloop.telemetry import log_to_stderr
 @role_option
 @click.option("--no-worker", is_flag=True, help="The gateway and pages alone.")
 @click.option("--make-token", is_flag=True, help="With no token set, make one, keep it in IMAGELOOP_HOME.")
+@click.option("--temporal-ui", metavar="URL", help="Serve this Temporal UI too, behind the same token.")
 @profile_option
 @async_command
-async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, make_token: bool) -> None:
+async def serve(
+    port: int, host: str, roles: tuple[str, ...], no_worker: bool, make_token: bool, temporal_ui: str | None
+) -> None:
     """Run the whole service: HTTP API, pages, worker, and Temporal if need be."""
     with on_sigterm() as terminated:
         async with Client() as client:
@@ -31,7 +35,13 @@ async def serve(port: int, host: str, roles: tuple[str, ...], no_worker: bool, m
             await client.cluster(metrics=client.settings.temporal_metrics)
             # So that webhooks and Temporal's UI can link to pictures.
             client.settings.public_url = client.settings.public_url or gateway.url
-            async with nullcontext() if no_worker else service_worker(client, roles):
+            token = gateway.access.token
+            ui = (
+                ui_port_of_cluster(client, temporal_ui, host, token)
+                if temporal_ui
+                else ui_port(client, token)
+            )
+            async with ui, nullcontext() if no_worker else service_worker(client, roles):
                 client.queue = None if no_worker else TASK_QUEUE
                 if sys.stderr.isatty():
                     say(f"Open {gateway.url} in a browser. Ctrl-C stops the service.")

@@ -15,6 +15,7 @@ from imageloop.cli.common import (
 from imageloop.cli.own_worker import (
     on_sigterm,
 )
+from imageloop.cli.ui_port import ui_port
 from imageloop.client import Client
 from imageloop.roles import ROLES
 from imageloop.telemetry import log, log_to_stderr
@@ -41,7 +42,7 @@ async def worker(roles: tuple[str, ...], metrics: str | None) -> None:
     if metrics:
         _serve_metrics(metrics)
     with on_sigterm() as terminated:
-        async with Client() as client, service_worker(client, roles):
+        async with Client() as client, service_worker(client, roles), ui_port(client):
             await terminated.wait()
 
 

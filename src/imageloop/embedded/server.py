@@ -2,19 +2,17 @@
 
 import asyncio
 import logging
-import os
-import random
-import socket
-import subprocess
-import time
+import re
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
 
 import psutil
+from pydantic import ValidationError
 
 from imageloop.domain.model import Model
-from imageloop.domain.text import one_line
-from imageloop.embedded import leases
+from imageloop.embedded import leases, processes
 from imageloop.embedded.binary import temporal_binary
 from imageloop.errors import ImageLoopError, Unavailable
 from imageloop.settings import Settings
@@ -23,20 +21,31 @@ from imageloop.storage.files import write_atomically
 # docker-compose.yml passes the same flags; docs/speed.md says what each buys.
 FLAGS = [
     "--sqlite-pragma=journal_mode=WAL",
-    "--sqlite-pragma=synchronous=NORMAL",
+    "--sqlite-pragma=synchronous=FULL",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
     "--dynamic-config-value=history.transferProcessorMaxPollRPS=1000",
     '--dynamic-config-value=history.transferProcessorUpdateAckInterval="1s"',
     "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
     "--dynamic-config-value=matching.numTaskqueueWritePartitions=1",
 ]
-START_SECONDS = 60
+# The metrics port can't be turned off or guarded. Browsers never connect to these: see Fetch's "bad ports".
+BLOCKED_IN_BROWSERS = (1719, 1720, 1723, 3659, 4045, 6566, 6665, 6666, 6668, 6669, 10080)
+TRIES_AT_PORTS = 3
 
 
 class Record(Model):
     port: int
-    ui_port: int
+    ui_port: int  # A command listens there, and not the server.
+    http_port: int = 0
+    http_host: str = ""  # The secret `Host` that the HTTP API wants. The first release's server has none.
     pid: int = 0
+    keeper: int = 0
+
+
+def read_record(home: Path) -> Record | None:
+    with suppress(FileNotFoundError, ValidationError):
+        return Record.model_validate_json((home / "embedded" / "server.json").read_bytes())
+    return None
 
 
 @asynccontextmanager
@@ -78,48 +87,68 @@ class Server:
     """Its calls block."""
 
     def __init__(self, settings: Settings, binary: str) -> None:
-        self.settings, self.binary = settings, binary
-        self.folder = settings.home / "embedded"
+        self.settings, self.binary, self.home = settings, binary, settings.home.resolve()
+        self.folder = self.home / "embedded"
         self.database = self.folder / "temporal.db"
         self.unfinished = self.folder / "first-start-unfinished"
         self.log = self.folder / "server.log"
+        self.known: Record | None = None
 
     @contextmanager
     def shared(self) -> Iterator[Record]:
         """The first one in starts the server or adopts an orphan, and the last one out stops it."""
-        home = self.settings.home
+        with leases.guard(self.home):
+            alone = "server" not in leases.held(self.home)  # Or others are connected to its ports.
         try:
-            with leases.lease(home, "server"):
-                yield self.ensure(move=True)
+            with leases.lease(self.home, "server"):
+                yield self.ensure(move=alone)
         finally:
-            with leases.guard(home):
-                if "server" not in leases.held(home) and (process := self._process()):
-                    self._kill(process)
+            with leases.guard(self.home):
+                if "server" not in leases.held(self.home):
+                    self._stop(read_record(self.home) or self.known)
 
     def ensure(self, *, move: bool = False) -> Record:
         """Have it running. Its ports stay the same, unless they are taken and it may `move`."""
-        with leases.guard(self.settings.home):
-            record = self._record()
-            if not (record and self._process()):
-                record = self._launch(self._ports(record) if move or not record else record)
-            self._await(record)
+        with leases.guard(self.home):
+            record = read_record(self.home)
+            if record and record.http_host and (process := self._process(record.pid)):
+                processes.await_port(process, record.port, self.log)
+            else:
+                last = record or self.known
+                if not (record and record.http_host):
+                    last = self._stop_strays(last)
+                record = self._start(self._ports(last) if move or not last else last)
+            self.unfinished.unlink(missing_ok=True)
+            self.known = record
             return record
 
     def alive(self) -> bool:
-        return self._process() is not None
+        return bool((record := read_record(self.home)) and self._process(record.pid))
 
-    def _record(self) -> Record | None:
-        with suppress(FileNotFoundError):
-            return Record.model_validate_json((self.folder / "server.json").read_bytes())
+    def _process(self, pid: int) -> psutil.Process | None:
+        """If it is a server on this database, under whatever spelling: process ids are reused."""
+        with suppress(psutil.Error, OSError, ValueError, IndexError):
+            words = (process := psutil.Process(pid)).cmdline()
+            if self.database == Path(words[words.index("--db-filename") + 1]).resolve():
+                return process
         return None
 
-    def _process(self) -> psutil.Process | None:
-        with suppress(psutil.Error):
-            if record := self._record():
-                process = psutil.Process(record.pid)
-                if str(self.database) in process.cmdline():  # Process ids are reused.
-                    return process
-        return None
+    def _stop(self, record: Record | None) -> None:
+        if record and (process := self._process(record.pid)):
+            processes.kill([process])
+            with suppress(psutil.Error):
+                if (keeper := psutil.Process(record.keeper)).cmdline()[-1:] == [str(record.pid)]:
+                    processes.kill([keeper])
+
+    def _stop_strays(self, last: Record | None) -> Record | None:
+        """A server whose record is damaged, or one with its UI open to all. Others may be using its port."""
+        for process in filter(None, map(self._process, psutil.pids() if self.database.exists() else [])):
+            with suppress(psutil.Error):
+                if not last and (port := re.search(r"--port=(\d+)", " ".join(process.cmdline()))):
+                    ui_port = self.settings.temporal_ui_port or processes.free_ports(1)[0]
+                    last = Record(port=int(port[1]), ui_port=ui_port)
+            processes.kill([process])
+        return last
 
     def _ports(self, last: Record | None) -> Record:
         ports = []
@@ -127,72 +156,41 @@ class Server:
             ("IMAGELOOP_TEMPORAL_PORT", self.settings.temporal_port, last and last.port),
             ("IMAGELOOP_TEMPORAL_UI_PORT", self.settings.temporal_ui_port, last and last.ui_port),
         ):
-            # Below the ports that outgoing connections use, so that none takes ours during a restart.
-            choices = [wanted] if wanted else [before, *random.sample(range(20000, 30000), 50)]
-            port = next((port for port in choices if port and port not in ports and _is_free(port)), None)
-            if not port:
+            choices = [port for port in ([wanted] if wanted else [before, *processes.free_ports(2)]) if port]
+            usable = [port for port in choices if port not in ports and processes.is_free(port)]
+            if not usable:
                 raise Unavailable(f"port {wanted} is in use; change {variable}")
-            ports.append(port)
+            ports.append(usable[0])
         return Record(port=ports[0], ui_port=ports[1])
 
-    def _launch(self, record: Record) -> Record:
+    def _start(self, ports: Record) -> Record:
+        for _ in range(TRIES_AT_PORTS - 1):
+            try:
+                return self._launch(ports)
+            except Unavailable as error:  # Another home's server may have chosen the same port just now.
+                if "address already in use" not in str(error):
+                    raise
+        return self._launch(ports)
+
+    def _launch(self, ports: Record) -> Record:
         if self.unfinished.exists() or not self.database.exists():
             # The server makes its tables only in a new file, so one from a broken-off start is useless.
             self.unfinished.touch()
             for leftover in self.folder.glob("temporal.db*"):
                 leftover.unlink()
+        http_port = next(port for port in processes.free_ports(3) if port not in (ports.port, ports.ui_port))
+        metrics_port = secrets.choice([*filter(processes.is_free, BLOCKED_IN_BROWSERS)] or [0])
+        host = f"{secrets.token_hex(16)}.invalid"
         command = [self.binary, "server", "start-dev", "--ip=127.0.0.1", "--db-filename", str(self.database)]
-        command += [f"--port={record.port}", f"--ui-port={record.ui_port}", "--log-level=error", *FLAGS]
-        private = ("TEMPORAL_", "IMAGELOOP_", "OVH_", "OPENAI_", "AWS_")
-        with self.log.open("wb") as log:
-            process = psutil.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=self.folder,
-                env={name: value for name, value in os.environ.items() if not name.startswith(private)},
-                # Out of reach of this terminal's Ctrl-C: other commands may be using it.
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
-        record = record.model_copy(update={"pid": process.pid})
+        command += [f"--port={ports.port}", f"--http-port={http_port}", f"--metrics-port={metrics_port}"]
+        command += ["--headless", f'--dynamic-config-value=frontend.httpAllowedHosts=["{host}"]']
+        launched = processes.launch([*command, "--log-level=error", *FLAGS], self.log, self.home, "server")
+        known = {"http_port": http_port, "http_host": host, "pid": launched[0].pid, "keeper": launched[1].pid}
+        record = ports.model_copy(update=known)
         try:
-            write_atomically(self.folder / "server.json", record.model_dump_json().encode())
-        except OSError:
-            self._kill(process)
+            write_atomically(self.folder / "server.json", record.model_dump_json().encode(), mode=0o600)
+            processes.await_port(launched[0], record.port, self.log)
+        except (OSError, Unavailable):
+            processes.kill(launched)
             raise
         return record
-
-    def _await(self, record: Record) -> None:
-        """Until it listens. Its banner would come a second later."""
-        deadline = time.monotonic() + START_SECONDS
-        while not self._listens(record.port):
-            if not self.alive() or time.monotonic() > deadline:
-                said = one_line(self.log.read_text(errors="replace")[-200:])
-                raise Unavailable(f"the embedded Temporal server did not start: {said} (see {self.log})")
-            time.sleep(0.02)
-        self.unfinished.unlink(missing_ok=True)
-
-    def _listens(self, port: int) -> bool:
-        with suppress(psutil.Error):
-            if process := self._process():
-                sockets = process.net_connections("tcp4")
-                ports = {each.laddr[1] for each in sockets if each.status == psutil.CONN_LISTEN}
-                return port in ports and len(ports) > 1  # One alone is only being tried for being free.
-        return False
-
-    @staticmethod
-    def _kill(process: psutil.Process) -> None:
-        # All that it has acknowledged is in the database, and a polite stop takes seconds.
-        with suppress(psutil.Error):
-            process.kill()
-            while process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.005)
-            process.wait(0)
-
-
-def _is_free(port: int) -> bool:
-    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return True
-    return False
