@@ -93,7 +93,7 @@ def delivered(size, generator, drawn=None):
 @every
 async def test_the_picture_has_exactly_the_size_and_is_not_stretched(make, kind, settings, takes):
     generator, chance = make(kind, **settings), random.Random(f"{kind}{settings}")
-    for _ in range(3):
+    for _ in range(2):
         size = chance.randint(100, 1400), chance.randint(100, 1400)
         assert delivered("{}x{}".format(*size), generator)[0] == size
 

@@ -99,7 +99,7 @@ async def test_polls_and_downloads_that_keep_failing_never_buy_a_second_job(serv
         with pytest.raises(error):
             await generator.draw(wanted)
     service.respond, service.files.respond = service.route, lambda _: Answer("", 404)
-    with pytest.raises(Flaky, match="downloaded"):
+    with pytest.raises(Down, match="downloaded"):
         await generator.draw(wanted)
     service.files.respond = lambda _: png()
 

@@ -173,3 +173,12 @@ async def test_togethers_403_names_the_opt_in_and_not_the_key(make):
     with Wire(lambda _: blocked) as api, pytest.raises(Rejected, match="opt in") as raised:
         await make("openai", api.url, dialect="together").draw(order())
     assert "API_KEY" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("path", "listed"),
+    [("/v1beta/openai", "models/painter"), ("/openai/deployments/art?api-version=1", "a-base-model")],
+)
+async def test_diagnose_passes_on_geminis_names_and_azures_unlisted_deployments(make, path, listed):
+    with Wire(lambda _: {"data": [{"id": listed}]}) as api:
+        assert "dialect" in await make("openai", api.url + path, model="painter").diagnose()

@@ -101,11 +101,11 @@ async def _role(client: Client, name: RoleName) -> str:
 
 
 def _price(role: Role) -> list[str]:
-    if prices := role.prices:
+    if prices := [f"{price:.12f}".rstrip("0").rstrip(".") for price in role.prices]:
         return [
-            f"{prices[0]:g} a picture"
+            f"{prices[0]} a picture"
             if role.draws
-            else f"{prices[0]:g} and {prices[-1]:g} a million tokens in and out"
+            else f"{prices[0]} and {prices[-1]} a million tokens in and out"
         ]
     may_charge = role.key and not role.sandbox and role.kind != "horde"
     return [f"its cost is not counted without {role.variable('PRICE')}"] if may_charge else []

@@ -106,7 +106,7 @@ class Fal(HostedQueue):
             if any(result.get("has_nsfw_concepts") or ()):
                 raise Refused(f"{self.role.label} withheld the picture: its safety checker flagged it")
             link = str((result.get("images") or [result["image"]])[0]["url"])
-        return await self.http.download(link)
+        return await self.download(link)
 
     async def cancel(self, order: Order, job: Job) -> None:
         await self.http.send("PUT", job.links["cancel"], timeout=CALL_SECONDS)

@@ -88,7 +88,7 @@ class Horde(HostedQueue):
                 raise Refused(f"{self.role.label} withheld the picture: its safety filter flagged it")
             if not (link := picture["img"]).startswith(("http://", "https://")):
                 return from_base64(link)
-        return await self.http.download(link)
+        return await self.download(link)
 
     async def cancel(self, order: Order, job: Job) -> None:
         await self.http.send("DELETE", job.links["status"], timeout=CALL_SECONDS)

@@ -7,7 +7,7 @@ from typing import Any
 
 from imageloop.domain.request import sides_of
 from imageloop.providers.base import Order
-from imageloop.providers.errors import Rejected
+from imageloop.providers.errors import Down, Flaky, Rejected
 from imageloop.providers.families import Family, FamilyGenerator, family_of
 from imageloop.providers.hosted_models import HOSTED_FAMILIES, UNKNOWN
 from imageloop.providers.http import Http
@@ -47,6 +47,13 @@ class HostedQueue(Hosted, JobGenerator):
             if error.status in (404, 410):
                 raise JobUnknown(f"{self.role.label} no longer knows the job") from None
             raise
+
+    async def download(self, link: str) -> bytes:
+        """The job keeps its picture, so a failure is waited out and uses up no try."""
+        try:
+            return await self.http.download(link)
+        except Flaky as error:
+            raise Down(str(error)) from None
 
 
 def data_url(png: bytes) -> str:

@@ -72,7 +72,7 @@ class Replicate(HostedQueue):
             if not (output := prediction["output"]):
                 raise JobFailed(f"{self.role.label} has no picture for the job; it keeps one for an hour")
             link = output if isinstance(output, str) else str(output[0])
-        return await self.http.download(link)
+        return await self.download(link)
 
     async def cancel(self, order: Order, job: Job) -> None:
         await self.http.send("POST", job.links["cancel"], timeout=CALL_SECONDS)
