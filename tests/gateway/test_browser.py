@@ -63,9 +63,8 @@ def test_on_a_phone_by_keyboard_a_run_is_started_watched_reviewed_and_rerun(mach
     page.get_by_role("button", name="Approve picture 2.1").press("Enter")
     expect(page.get_by_role("status")).to_contain_text("Approved")
     expect(page.locator(".hero")).to_contain_text("Picture 2.1")
-    expect(page.get_by_role("link", name="Open in Temporal")).to_have_attribute(
-        "href", re.compile("/workflows/")
-    )
+    in_temporal = page.get_by_role("link", name="Open in Temporal").get_attribute("href")
+    assert "/workflows/" in in_temporal and page.request.get(in_temporal).status == 200  # By the same sign-in
 
     page.get_by_role("link", name="Rerun").press("Enter")
     expect(page.locator("#prompt")).to_have_value(HOSTILE)

@@ -4,25 +4,15 @@ import asyncio
 import os
 import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-import uvicorn
-from fastapi import FastAPI
 
 from imageloop.client import Client
 from imageloop.errors import BadSettings, Unavailable
 from imageloop.gateway.access import Access
 from imageloop.gateway.app import build_app
+from imageloop.gateway.listening import serve_until
 from imageloop.roles import is_loopback
 from imageloop.telemetry import log
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # They are the command's: it has a worker to stop as well.
 
 
 class Gateway:
@@ -48,26 +38,8 @@ class Gateway:
         await self.client.cluster()
         app = build_app(self.client, self.access)
         async with app.state.batches:  # Those that a restart broke off go on.
-            await self._listen(app, until)
-
-    async def _listen(self, app: FastAPI, until: asyncio.Event) -> None:
-        server = _Server(
-            uvicorn.Config(
-                app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
-            )
-        )
-        serving = asyncio.create_task(server.serve([self.socket]))
-        serving.add_done_callback(lambda _: until.set())
-        log.info("gateway ready", extra={"fields": {"url": self.url}})
-        try:
-            await until.wait()
-        finally:
-            server.should_exit = True
-            await asyncio.wait([serving], timeout=1)
-            # An open page never ends its event stream, and uvicorn would log cancelling it as an error.
-            for connection in list(server.server_state.connections):
-                connection.transport.close()
-            await serving
+            log.info("gateway ready", extra={"fields": {"url": self.url}})
+            await serve_until(app, self.socket, until)
 
 
 def _stored_token(home: Path) -> str:
