@@ -27,7 +27,7 @@ def request(brief: Brief) -> Question:
 
 
 def listed_things(brief: Brief) -> list[Question]:
-    """Each thing of a bare list, such as "a black cat and a kite". One question would let a missing one pass."""
+    """Each thing of a bare list, such as "a cat and a kite". One question would let a missing one pass."""
     things = [_THING.fullmatch(part) for part in re.split(r",? and |, ", _words(brief.prompt).rstrip("."))]
     if len(things) < 2 or not all(things) or brief.changes or brief.has_image:
         return []
