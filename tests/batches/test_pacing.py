@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from tests.support.machine import free_port
+from tests.support.models import text_of
 from tests.support.wire import Answer, completion
 
 slow = pytest.mark.slow
@@ -60,6 +61,17 @@ async def test_rows_with_their_own_trouble_stop_no_other(desk, models):
 
     models.script("generate", draw)
     assert (await desk.go(rows(7), parallel=2)).counts == {"accepted": 2, "failed": 5}
+
+
+@slow
+async def test_odd_pictures_that_fail_the_critic_each_time_hold_up_no_later_command(desk, models):
+    models.script("critique", lambda call: Answer("no", 400) if "odd" in text_of(call) else models.usual(call))
+    sheet = "id,prompt\n" + "".join(f"@{n},{'odd' if n % 2 else 'plain'} thing {n}\n" for n in range(11))
+    assert (await desk.go(sheet, strategy="classic", parallel=1)).counts == {"accepted": 6, "failed": 5}
+    desk.drawn()
+
+    await desk.go(sheet + "@new,a new one\n", strategy="classic")
+    assert desk.drawn() == {"a new one": 1} and desk.results()["@new"]["accepted"] == "true"
 
 
 @slow

@@ -80,7 +80,7 @@ async def news(client: Client, batch: Batch, rows: Sequence[Row]) -> Change:
             if run.state == "completed" and not run.batch and run.id not in row.runs
             if run.started_at and run.started_at >= batch.created_at
         ]
-        if new and row.has_run(await client.status(source)):
+        if new and (not (first := await stored_report(client, source)) or row.has_run(first.status)):
             reruns[source] = [report for each in new if (report := await stored_report(client, each))]
 
     def with_reruns(row: Row) -> Row:

@@ -1,5 +1,6 @@
 """A sheet, drawn into a folder: all that `imageloop batch` does, but for reading flags and printing."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,7 +63,13 @@ class Delivery:
         records = Records(self.client.archive.store)
         await bring_home(self.client, await records.get(self.before.id))
         await records.update(self.before.id, lambda batch: batch.but(rows=list(map(_looked_at, batch.rows))))
-        return await self.folder.fill(await Runner(self.client, self.before.id).run(deliver))
+        try:
+            batch = await self.folder.fill(await Runner(self.client, self.before.id).run(deliver))
+        except asyncio.CancelledError:  # So that the pages don't say that rows are about to start.
+            await records.update(self.before.id, lambda batch: plan.held(batch, "The command was stopped."))
+            raise
+        await on_change(batch)
+        return batch
 
     async def finish(self, batch: Batch) -> None:
         await self.folder.illustrate(batch, self.client.settings.public_url or USUAL_URL)
@@ -103,11 +110,12 @@ async def planned(
 async def _batch_of(client: Client, folder: Folder) -> Batch | None:
     if not (batch := folder.read()):
         return None
-    with suppress(NotFound, Damaged):
-        batch = await Records(client.archive.store).get(batch.id)
     first = Path(batch.folder)
-    is_a_copy = batch.folder and first != folder.path.resolve() and (first / OWN).exists()
-    return batch.but(id=new_id(), folder="") if is_a_copy else batch
+    if batch.folder and first != folder.path.resolve() and (first / OWN).exists():
+        return batch.but(id=new_id(), folder="")  # A copy goes its own way.
+    with suppress(NotFound, Damaged):
+        return await Records(client.archive.store).get(batch.id)
+    return batch
 
 
 def _other_models(batch: Batch, setup: Setup | None) -> list[str]:

@@ -34,7 +34,9 @@ class Line:
 
     @property
     def takes_answers(self) -> bool:
-        return self.live.review == "waiting" if self.live else self.row.standing not in ("drawing", "waiting")
+        if live := self.live:
+            return live.review == "waiting" and not (live.answer or live.cancelling)
+        return self.row.standing not in ("drawing", "waiting")
 
     @property
     def version(self) -> str:

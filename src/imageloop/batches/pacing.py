@@ -1,9 +1,9 @@
 """Which rows may start now: within the window and the budget, and only while pictures can be used. Pure."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
 
-from imageloop.batches.outcomes import Report
+from imageloop.batches.health import PICTURES_AT_RISK, Health
 from imageloop.batches.plan import most_cost
 from imageloop.batches.record import Batch, Row
 from imageloop.domain import widths
@@ -12,58 +12,6 @@ from imageloop.domain.run import Run
 from imageloop.domain.setup import RoleName, Setup
 
 PARALLEL = 16
-PICTURES_AT_RISK = 32  # That may be drawn before anything is known to judge them
-FAILED_ROWS = 10  # In succession
-UNJUDGED_ROWS = 4
-
-
-@dataclass
-class Health:
-    """What the latest rows say about the services."""
-
-    good_rows: int = 0  # Since the last that a service failed
-    troubles: list[tuple[RoleName, str]] = field(default_factory=list)  # Since the last good row
-    wasted: int = 0  # Their pictures
-    tried_kept_pictures: bool = False
-
-    def hear(self, report: Report) -> None:
-        if not report.starts or report.status.stop_reason == "cancelled":
-            return
-        run = Run(report.status.id, report.events)
-        if trouble := _trouble(run):
-            self.good_rows, self.wasted = 0, self.wasted + report.status.usage.images
-            self.troubles.append(trouble)
-            self.tried_kept_pictures |= trouble[0] == "critic" and not report.status.usage.images
-        elif run.best and run.best.score is not None:
-            self.good_rows += 1
-            self.troubles, self.wasted, self.tried_kept_pictures = [], 0, False
-
-    @property
-    def pictures_to_risk(self) -> int:
-        if len(self.troubles) >= FAILED_ROWS or self.critic_is_gone:
-            return 0
-        return PICTURES_AT_RISK * (1 + 2 * self.good_rows) - self.wasted
-
-    @property
-    def critic_is_gone(self) -> bool:
-        return sum(role == "critic" for role, _ in self.troubles) >= UNJUDGED_ROWS
-
-
-def _trouble(run: Run) -> tuple[RoleName, str] | None:
-    """What would befall any row. A refusal is this row's own, and a fallback that took over is no loss."""
-    own = run.events[run.events.index(run.started) :]
-    unreadable = [
-        e.message for e in own if e.type == "problem" and (e.role, e.kind) == ("critic", "unreadable")
-    ]
-    if "critic" in run.failures:
-        return "critic", run.failures["critic"]
-    if unreadable and not any(event.type == "judged" for event in own):
-        return "critic", unreadable[-1]
-    if run.ended and run.ended.stop_reason == "generator_failed":
-        drawers = {role: why for role, why in run.failures.items() if role not in ("refiner", "locator")}
-        if drawers:
-            return next(iter(drawers)), "; then ".join(drawers.values())
-    return ("refiner", run.failures["refiner"]) if "refiner" in run.failures else None
 
 
 @dataclass(frozen=True)
@@ -73,35 +21,39 @@ class Turn:
     cause: str = ""
 
 
-def next_turn(batch: Batch, waiting: list[Row], health: Health, setup: Setup | None) -> Turn:
-    drawing = [row for row in batch.every_row if row.standing == "drawing"]
+def next_turn(batch: Batch, drawing: list[Row], waiting: list[Row], health: Health, setup: Setup | None) -> Turn:
+    """`drawing` and `waiting` are the runner's own rows. The budget is the whole batch's."""
     at_risk, money_left = sum(_at_risk(row, setup) for row in drawing), _money_left(batch, setup)
+    # Pictures that are paid for already show for nothing whether the critic is back.
+    in_doubt = batch.critic_failed and not health.has_seen_a_verdict
+
+    def place_in_line(row: Row) -> int:
+        """Otherwise a row that failed before comes last: its trouble may be its own."""
+        return -1 if in_doubt and _has_unjudged(row) else len(row.runs) if row.order and row.order.seen else 0
+
     started: list[tuple[Row, float | None]] = []
-    for row in sorted(waiting, key=_place_in_line):
-        idle, share = not drawing, row.max_cost
-        at_risk += _at_risk(row, setup)
-        # Pictures that are paid for already show for nothing whether the critic is back.
-        in_doubt = not health.good_rows and (health.tried_kept_pictures or any(map(_has_unjudged, drawing)))
-        too_risky = at_risk > health.pictures_to_risk or (in_doubt and not _has_unjudged(row))
-        if too_risky and idle and health.troubles:
-            role, cause = health.troubles[-1]
-            return Turn([], f"The {role} keeps failing, so no more is drawn.", cause)
-        if (too_risky and not idle) or len(drawing) >= (batch.parallel or _usual_parallel(row)):
+    for row in sorted(waiting, key=place_in_line):
+        share, at_risk = row.max_cost, at_risk + _at_risk(row, setup)
+        unproven = in_doubt and not _has_unjudged(row) and (health.troubles or any(map(_has_unjudged, drawing)))
+        if unproven or at_risk > health.pictures_to_risk:
+            if drawing:
+                break
+            if health.troubles:
+                role, cause, _ = health.troubles[-1]
+                return Turn([], f"The {role} keeps failing, so no more is drawn.", cause)
+        if len(drawing) >= (batch.parallel or _usual_parallel(row)):
             break
         if setup and batch.max_cost is not None and (most := most_cost(row, setup)):
+            # What is left is too little only once no run can give any back.
+            last_chance = not started and all(each.standing != "drawing" for each in batch.every_row)
             least = setup.candidate_cost + 2 * (setup.refining_cost or 0)
-            if money_left < (min(least, most) if idle else most):
-                return Turn(started, _out_of_money(batch) if idle else "")
+            if money_left < (min(least, most) if last_chance else most):
+                return Turn(started, _out_of_money(batch) if last_chance else "")
             share = round(min(most, money_left), 9)
             money_left = round(money_left - share, 9)
-        drawing.append(row)
+        drawing = [*drawing, row]
         started.append((row, share))
     return Turn(started)
-
-
-def _place_in_line(row: Row) -> int:
-    """A row that failed before comes last: its trouble may be its own."""
-    return 0 if _has_unjudged(row) else 2 if row.order and row.order.seen else 1
 
 
 def _has_unjudged(row: Row) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from imageloop.batches.record import UNACCEPTED, Batch, Order, Row, asked
 from imageloop.batches.rows import Job, file_key
@@ -97,7 +98,8 @@ def without_its_run(batch: Batch, row: Row, *, served: bool) -> Batch:
 
 def to_draw_again(row: Row) -> Row:
     """For a picture that is lost, or was only a trial."""
-    return row.but(outcome=None, order=row.order or Order(seed=row.outcome and row.outcome.seed))
+    seed = row.outcome.seed if row.outcome else None
+    return row.but(outcome=None, order=row.order if row.open_run else Order(seed=seed))
 
 
 def released(batch: Batch, *, served: bool) -> Batch:
@@ -155,6 +157,6 @@ def estimate(batch: Batch, setup: Setup | None) -> Estimate:
     pictures = sum(widths.most_pictures(row.request, setup or Setup(), in_batch=True) for row in draw)
     cost = None
     if setup and setup.priced:
-        cost = sum(most_cost(row, setup) or 0 for row in draw)
-        cost = cost if batch.max_cost is None else min(cost, max(batch.max_cost - batch.spent, 0))
+        left = inf if batch.max_cost is None else max(batch.max_cost - batch.spent, 0)
+        cost = round(min(sum(most_cost(row, setup) or 0 for row in draw), left), 6)
     return Estimate(len(batch.rows) - len(draw), draw, pictures, cost)

@@ -145,6 +145,7 @@ class Batch(Part):
     spent: float = 0
     stopped: str = ""  # Why rows are held
     cause: str = ""  # The error behind that
+    critic_failed: bool = False  # It stopped for that, and has had no verdict since.
     notes: list[str] = []
     # Of a batch in the browser, so that a changed sheet can be sent alone
     defaults: dict[str, Any] = {}

@@ -55,7 +55,8 @@ def read_sheet(name: str, data: bytes, encoding: str | None = None) -> Sheet:
     notes = [f"{name} is not Unicode, and was read as {table.encoding}."] * bool(
         table.encoding and not encoding
     )
-    skipped = {row.number: what for row in table.rows if (what := _not_a_request(row))}
+    from_a_program = name.lower().endswith(("json", "jsonl"))
+    skipped = {row.number: what for row in table.rows if not from_a_program and (what := _not_a_request(row))}
     notes += [f"Row {number} was left out, as it is {what}." for number, what in skipped.items()]
     if not (rows := [row for row in table.rows if row.number not in skipped]):
         raise BadInput(f"{name}: there are no rows under the header")
@@ -81,7 +82,8 @@ def _not_a_request(row: Row) -> str | None:
     if list(cells.values()) == [prompt] and normalised(prompt) == "prompts":
         return "a heading"
     no_words = not re.search(r"[^\W\d]", prompt)
-    if TOTAL.fullmatch(prompt) or (no_words and any(map(TOTAL.fullmatch, cells.values()))):
+    has_an_id = "id" in cells and not TOTAL.fullmatch(cells["id"])
+    if not has_an_id and (TOTAL.fullmatch(prompt) or (no_words and any(map(TOTAL.fullmatch, cells.values())))):
         return "a row of totals"
     return None
 
@@ -90,6 +92,7 @@ async def read_jobs(
     client: Client, sheet: Sheet, defaults: dict[str, Any], find: Callable[[str], Awaitable[str]]
 ) -> list[Job]:
     """`find` gives the uri of a picture that a cell names, or raises `BadInput`."""
+    defaults = {name: value for name, value in defaults.items() if value is not None}
     for uri in parse(Request, defaults | {"prompt": "any", "mask": None}).pictures:
         await _stored(client, uri)
     pictures: dict[str, str | BadInput] = {}

@@ -9,7 +9,8 @@ from functools import partial
 from imageloop.batches import run_ids
 from imageloop.batches.collect import report_of
 from imageloop.batches.outcomes import Report, settled
-from imageloop.batches.pacing import Health, next_turn
+from imageloop.batches.pacing import next_turn
+from imageloop.batches.health import UNJUDGED_ROWS, Health
 from imageloop.batches.plan import held
 from imageloop.batches.record import NOT_OF_THE_PICTURE, Batch, Order, Row
 from imageloop.batches.records import Records
@@ -35,21 +36,21 @@ class Runner:
         self._cancelled: set[str] = set()
 
     async def run(self, on_change: Callable[[Batch], Awaitable[None]] | None = None) -> Batch:
-        """Until no row is at work, and none can start."""
-        setup, shown = await self.client.setup(), None
+        """Until no row is at work, and none can start. `on_change` takes at most a tenth of the time."""
+        setup, shown, next_showing = await self.client.setup(), None, 0.0
         try:
             while True:
                 self.woken.clear()
-                began = time.process_time()
+                began = time.monotonic()
                 batch = await self._advance(setup)
                 await self._follow_open_runs(batch)
-                if on_change and batch != shown:
-                    await on_change(shown := batch)
                 if not self._followers and not self.has_work(batch):
                     return batch
-                # The whole record is written each time, so a huge batch hears of many rows at once.
-                if len(batch.rows) > 1000:
-                    await asyncio.sleep(2 * (time.process_time() - began))
+                # The whole record is written each time, so a large batch hears of many rows at once.
+                await asyncio.sleep(time.monotonic() - began)
+                if on_change and batch != shown and (began := time.monotonic()) > next_showing:
+                    await on_change(shown := batch)
+                    next_showing = began + 10 * (time.monotonic() - began)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.woken.wait(), LOOK_SECONDS)
         finally:
@@ -59,56 +60,60 @@ class Runner:
             self._followers, self._opened_here = {}, set()
 
     def has_work(self, batch: Batch) -> bool:
-        drawing = (row for row in batch.every_row if row.standing == "drawing")
-        return any(map(self._is_mine, drawing)) or bool(self._waiting(batch))
+        return any(self._own(batch))
+
+    def _own(self, batch: Batch) -> tuple[list[Row], list[Row]]:
+        """Its rows that are drawing, and those that wait."""
+        drawing = [row for row in batch.every_row if row.standing == "drawing" and self._is_mine(row)]
+        return drawing, [row for row in batch.rows if row.standing == "waiting" and self._is_mine(row)]
+
+    def _is_mine(self, row: Row) -> bool:
+        return not self.served or bool(row.order and row.order.served)
 
     async def _advance(self, setup: Setup | None) -> Batch:
         """One write notes the runs that have ended, and those that start in their place."""
-        done = {run_id: task.result() for run_id, task in self._followers.items() if task.done()}
-        self._followers = {run_id: task for run_id, task in self._followers.items() if run_id not in done}
+        stored, health = await self.records.get(self.batch_id), self.health
+        done = {run_id: self._followers.pop(run_id).result() for run_id in self._finished()}
         reports = {run_id: report for run_id, report in done.items() if report}
-        for run_id in filter(
-            self._opened_here.__contains__, reports
-        ):  # Older runs tell how the services were then.
-            self.health.hear(reports[run_id])
+        for run_id, report in reports.items():
+            if run_id in self._opened_here:  # An older run tells how the services were then.
+                health.hear(report, critic_failed=stored.critic_failed)
 
         def heard(batch: Batch) -> Batch:
-            return settled(batch, reports).with_rows(
-                partial(self._reconsidered, done.keys() - reports.keys())
-            )
+            return settled(batch, reports).with_rows(partial(self._reconsidered, done.keys() - reports))
 
-        stored = await self.records.get(self.batch_id)
         batch = heard(stored)
-        turn = next_turn(batch, self._waiting(batch), self.health, setup)
-        used = batch.run_ids
+        turn, used = next_turn(batch, *self._own(batch), health, setup), batch.run_ids
         started = {row.id: await self._opened(row, share, used) for row, share in turn.rows}
         batch = batch.but(rows=[started.get(row.id, row) for row in batch.rows])
         if turn.stop:
             batch = held(batch, turn.stop, turn.cause)
+        if turn.cause and health.critic_failures:
+            batch = batch.but(critic_failed=True)
+        elif reports and health.has_seen_a_verdict:
+            batch = batch.but(critic_failed=False)
 
         def write(current: Batch) -> Batch:
-            if current == stored:
-                return batch
-            self.woken.set()  # Someone else wrote meanwhile, so who starts is decided anew.
-            return heard(current)
+            """If someone else wrote meanwhile, who starts is decided anew."""
+            return batch if current == stored else heard(current)
 
-        written = stored if batch == stored else await self.records.update(self.batch_id, write)
-        if written is batch:
+        if batch == stored:
+            return stored
+        if (written := await self.records.update(self.batch_id, write)) is batch:
             self._opened_here |= {row.open_run for row in started.values()}
+        else:
+            self.woken.set()
         return written
 
-    def _reconsidered(self, taken: set[str], row: Row) -> Row:
-        if row.open_run in taken:
+    def _finished(self) -> list[str]:
+        return [run_id for run_id, follower in self._followers.items() if follower.done()]
+
+    def _reconsidered(self, not_begun: set[str], row: Row) -> Row:
+        if row.open_run in not_begun:
             return row.ordered(stage="waiting", run="", request=None, abandoned=False)
-        if row.standing == "drawing" and self.health.critic_is_gone and self._is_mine(row):
+        if self.health.critic_failures >= UNJUDGED_ROWS and row.standing == "drawing" and self._is_mine(row):
             return row.ordered(abandoned=True)
         return row
-
-    def _is_mine(self, row: Row) -> bool:
-        return bool(row.order and row.order.served >= self.served)
-
-    def _waiting(self, batch: Batch) -> list[Row]:
-        return [row for row in batch.rows if row.standing == "waiting" and self._is_mine(row)]
 
     async def _opened(self, row: Row, share: float | None, used: set[str]) -> Row:
         run_id = await asyncio.to_thread(run_ids.reserve, self.client.archive, self.batch_id, row.id, used)
@@ -131,10 +136,8 @@ class Runner:
         return row.request.model_copy(update={"seed": order.seed}) if seeded else row.request
 
     async def _follow_open_runs(self, batch: Batch) -> None:
-        for row in batch.every_row:
-            if not (row.order and row.order.stage == "drawing" and self._is_mine(row)):
-                continue
-            order = row.order
+        for row in self._own(batch)[0]:
+            order = row.order or Order()
             if order.run not in self._followers:
                 is_new = order.run in self._opened_here and not (order.seen and order.seen.run == order.run)
                 self._followers[order.run] = asyncio.create_task(self._follow(row, order, batch.name, is_new))

@@ -202,8 +202,9 @@ class Printer:
         for row in batch.rows[self.printed :] if self.as_json else []:
             if row.standing in ("waiting", "drawing"):
                 return
+            file = str(self.out / row.file) if row.file else None
             result = (await self._result(row)).model_dump(mode="json")
-            print_json(result | {"row": row.id, "file": str(self.out / row.file) if row.file else None})
+            print_json(result | {"row": row.number, "row_id": row.id, "file": file})
             self.printed += 1
 
     async def _result(self, row: Row) -> Status:

@@ -139,7 +139,9 @@ async def _grid(
     pages = max(-(-len(rows) // ROWS_PER_PAGE), 1)
     number = min(number, pages)
     rows = rows[(number - 1) * ROWS_PER_PAGE : number * ROWS_PER_PAGE]
-    batch, ids, setup = await collected(client, batch, rows), {row.id for row in rows}, await client.setup()
+    ids, setup = {row.id for row in rows}, await client.setup()
+    # A command that was stopped leaves runs that nobody follows.
+    batch = await collected(client, batch, [row for row in batch.rows if row.id in ids or row.standing == "drawing"])
     return page(
         "batch",
         batch=batch,

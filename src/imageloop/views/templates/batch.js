@@ -28,7 +28,7 @@
 
   function show(page, sent) {
     Object.assign(batch.dataset, page.getElementById("batch").dataset);
-    for (const id of ["standing", "controls", "filters", "pages"]) {
+    for (const id of ["links", "standing", "controls", "filters", "pages"]) {
       const fresh = page.getElementById(id), old = document.getElementById(id);
       if (fresh.innerHTML !== (drawn.get(id) ?? old.innerHTML)) old.innerHTML = fresh.innerHTML;
       drawn.set(id, fresh.innerHTML);
