@@ -65,7 +65,9 @@ async def test_rows_with_their_own_trouble_stop_no_other(desk, models):
 
 @slow
 async def test_odd_pictures_that_fail_the_critic_each_time_hold_up_no_later_command(desk, models):
-    models.script("critique", lambda call: Answer("no", 400) if "odd" in text_of(call) else models.usual(call))
+    models.script(
+        "critique", lambda call: Answer("no", 400) if "odd" in text_of(call) else models.usual(call)
+    )
     sheet = "id,prompt\n" + "".join(f"@{n},{'odd' if n % 2 else 'plain'} thing {n}\n" for n in range(11))
     assert (await desk.go(sheet, strategy="classic", parallel=1)).counts == {"accepted": 6, "failed": 5}
     desk.drawn()

@@ -8,8 +8,7 @@ from imageloop.batches.plan import most_cost
 from imageloop.batches.record import Batch, Row
 from imageloop.domain import widths
 from imageloop.domain.phrases import money
-from imageloop.domain.run import Run
-from imageloop.domain.setup import RoleName, Setup
+from imageloop.domain.setup import Setup
 
 PARALLEL = 16
 
@@ -21,7 +20,9 @@ class Turn:
     cause: str = ""
 
 
-def next_turn(batch: Batch, drawing: list[Row], waiting: list[Row], health: Health, setup: Setup | None) -> Turn:
+def next_turn(
+    batch: Batch, drawing: list[Row], waiting: list[Row], health: Health, setup: Setup | None
+) -> Turn:
     """`drawing` and `waiting` are the runner's own rows. The budget is the whole batch's."""
     at_risk, money_left = sum(_at_risk(row, setup) for row in drawing), _money_left(batch, setup)
     # Pictures that are paid for already show for nothing whether the critic is back.
@@ -34,7 +35,9 @@ def next_turn(batch: Batch, drawing: list[Row], waiting: list[Row], health: Heal
     started: list[tuple[Row, float | None]] = []
     for row in sorted(waiting, key=place_in_line):
         share, at_risk = row.max_cost, at_risk + _at_risk(row, setup)
-        unproven = in_doubt and not _has_unjudged(row) and (health.troubles or any(map(_has_unjudged, drawing)))
+        unproven = (
+            in_doubt and not _has_unjudged(row) and (health.troubles or any(map(_has_unjudged, drawing)))
+        )
         if unproven or at_risk > health.pictures_to_risk:
             if drawing:
                 break

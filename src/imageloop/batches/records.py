@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from imageloop.batches.record import Batch
 from imageloop.domain.text import one_line
-from imageloop.errors import NotFound, Unavailable
+from imageloop.errors import NotFound
 from imageloop.storage import Store
 from imageloop.storage.manifests import Damaged
 
@@ -59,9 +59,9 @@ class Records:
         def look() -> dict[str, float]:
             found = {}
             for key in self.store.keys("batches"):
-                if named := re.fullmatch(rf"batches/({BATCH_ID})\.json", key):
-                    with suppress(Unavailable):  # Pruned since the listing
-                        found[named[1]] = self.store.modified(key)
+                named = re.fullmatch(rf"batches/({BATCH_ID})\.json", key)
+                if named and (changed := self.store.modified(key)):
+                    found[named[1]] = changed
             return dict(sorted(found.items(), key=lambda item: -item[1]))
 
         return await asyncio.to_thread(look)

@@ -83,7 +83,9 @@ def _not_a_request(row: Row) -> str | None:
         return "a heading"
     no_words = not re.search(r"[^\W\d]", prompt)
     has_an_id = "id" in cells and not TOTAL.fullmatch(cells["id"])
-    if not has_an_id and (TOTAL.fullmatch(prompt) or (no_words and any(map(TOTAL.fullmatch, cells.values())))):
+    if not has_an_id and (
+        TOTAL.fullmatch(prompt) or (no_words and any(map(TOTAL.fullmatch, cells.values())))
+    ):
         return "a row of totals"
     return None
 

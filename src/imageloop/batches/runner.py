@@ -8,9 +8,9 @@ from functools import partial
 
 from imageloop.batches import run_ids
 from imageloop.batches.collect import report_of
+from imageloop.batches.health import UNJUDGED_ROWS, Health
 from imageloop.batches.outcomes import Report, settled
 from imageloop.batches.pacing import next_turn
-from imageloop.batches.health import UNJUDGED_ROWS, Health
 from imageloop.batches.plan import held
 from imageloop.batches.record import NOT_OF_THE_PICTURE, Batch, Order, Row
 from imageloop.batches.records import Records

@@ -141,7 +141,9 @@ async def _grid(
     rows = rows[(number - 1) * ROWS_PER_PAGE : number * ROWS_PER_PAGE]
     ids, setup = {row.id for row in rows}, await client.setup()
     # A command that was stopped leaves runs that nobody follows.
-    batch = await collected(client, batch, [row for row in batch.rows if row.id in ids or row.standing == "drawing"])
+    batch = await collected(
+        client, batch, [row for row in batch.rows if row.id in ids or row.standing == "drawing"]
+    )
     return page(
         "batch",
         batch=batch,
