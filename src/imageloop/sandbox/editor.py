@@ -133,7 +133,7 @@ def edit(
     for box, shape in draft.before.items():
         if draft.shapes.get(box) != shape:
             wider = box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
-            pen.rectangle(wider, source.getpixel((max(int(wider[0]), 0), max(int(wider[1]), 0))))  # type: ignore[arg-type]
+            pen.rectangle(wider, source.getpixel((max(int(wider[0]), 0), max(int(wider[1]), 0))))
     for box, shape in draft.shapes.items():
         if draft.before.get(box) != shape:
             draw_shape(pen, shape, box)
