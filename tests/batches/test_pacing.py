@@ -95,11 +95,10 @@ async def test_a_batch_ends_on_the_fallback_with_no_row_lost(desk_with, models, 
         else f"http://127.0.0.1:{free_port()}",
         IMAGELOOP_FALLBACK__KIND="a1111",
         IMAGELOOP_FALLBACK__URL=models.url,
-        IMAGELOOP_FALLBACK__MODEL="spare",
         IMAGELOOP_OUTAGE_SECONDS=60,
     )
     assert (await desk.go(rows(50))).counts == {"accepted": 50}
-    assert {line["generator"] for line in desk.results().values()} == {"spare"}
+    assert len(desk.results()) == sum("/gone/" not in call.path for call in models.made["generate"]) == 50
 
 
 async def test_max_cost_bounds_all_the_commands_of_a_batch_together(desk_with, models):

@@ -79,7 +79,7 @@ def test_rows_with_no_id_keep_their_names_when_moved_but_not_when_the_generator_
     [
         ("prompt,max round\na,1\n", "column max round: did you mean max_rounds"),
         ("prompt,Negative\na,b\n", "did you mean negative_prompt"),
-        ("prompt,max_rounds\na,1\n\nb,many\n", "row 4, column max_rounds"),
+        ("prompt,max_rounds\na,1\n\nb,many\n", "row 4, column max_rounds: Use a whole number"),
         ("prompt,sku\n,1\n", "row 2, column prompt"),
         ("prompt,Resolution\na,4K\n", "did you mean size"),
         ("prompt,size,aspect_ratio\na,64x64,1:1\n", "row 2, column aspect_ratio: another column"),

@@ -7,9 +7,13 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
+from pydantic import ValidationError
+
+from imageloop.domain.model import explain
 from imageloop.domain.request import Request
 from imageloop.errors import BadInput
 from imageloop.tables import items_in, normalised
+from imageloop.views.problems import WORDS, in_words
 
 FIELDS = [name for name in Request.model_fields if name != "rerun"]
 ALIASES = {
@@ -72,6 +76,17 @@ def value_of(field: str, cell: Any) -> Any:
             with suppress(ValueError, RecursionError):
                 return json.loads(cell)
     return cell
+
+
+def request_of(fields: dict[str, Any]) -> Request:
+    """What is wrong is said in plain words: sheets are written by people with no terminal too."""
+    try:
+        return Request.model_validate(fields, strict=False)
+    except ValidationError as error:
+        problems = [
+            {**each, "msg": in_words(each)} if each["type"] in WORDS else each for each in error.errors()
+        ]
+        raise BadInput(explain(problems)) from None
 
 
 def as_text(cell: Any) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from imageloop.batches.outcomes import Report
+from imageloop.batches.outcomes import Report, no_verdict
 from imageloop.domain.run import Run
 from imageloop.domain.setup import DRAWING_ROLES, RoleName
 
@@ -54,9 +54,8 @@ def _trouble(run: Run) -> Trouble | None:
     """What may befall any row. A refused prompt is this row's own, and a fallback's picture is no loss."""
     if "critic" in run.failures:
         return Trouble("critic", run.failures["critic"])
-    problems = [event for event in run.events if event.type == "problem" and event.role == "critic"]
-    if run.best and run.best.score is None and problems and problems[-1].kind != "budget":
-        return Trouble("critic", problems[-1].message, problems[-1].kind == "refused")
+    if run.best and run.best.score is None and (why := no_verdict(run.events)):
+        return Trouble("critic", why.message, why.kind == "refused")
     failed = [role for role in DRAWING_ROLES if role in run.failures]
     if failed and run.ended and run.ended.stop_reason == "generator_failed":
         return Trouble(failed[0], "; then ".join(run.failures[role] for role in failed))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from imageloop import sandbox
 from imageloop.batches.plan import most_cost
 from imageloop.batches.record import Batch, Order, Outcome, Row
-from imageloop.domain.events import Event, Started
+from imageloop.domain.events import Event, Problem, Started
 from imageloop.domain.request import MAX_ROUNDS, Request
 from imageloop.domain.result import Candidate, Status
 from imageloop.domain.text import one_line
@@ -85,8 +85,19 @@ class Report:
         if best and best.score is not None and status.stop_reason not in SERVICE_FAILED:
             return best.feedback
         problems = [event for event in self.events if event.type == "problem" and event.role != "refiner"]
-        worst = [each for each in problems if each.kind == "failed"] or problems
+        failed = [each for each in problems if each.kind == "failed"]
+        worst = failed or list(filter(None, [no_verdict(self.events)])) or problems
         return status.error or (worst[-1].message if worst else "" if best else "no picture was drawn")
+
+
+def no_verdict(events: list[Event]) -> Problem | None:
+    """Why the critic last gave none."""
+    for event in reversed(events):
+        if event.type == "problem" and event.role == "critic" and event.kind != "budget":
+            return event
+        if event.type == "judged" and event.score is None and None in (event.probabilities or [None]):
+            return Problem(role="critic", kind="unreadable", message=" ".join(event.warnings) or "no verdict")
+    return None
 
 
 def place_of(candidate: Candidate) -> str:

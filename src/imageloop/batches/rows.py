@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from imageloop.batches.cells import as_text, field_of, metadata_key, value_of
+from imageloop.batches.cells import as_text, field_of, metadata_key, request_of, value_of
 from imageloop.callbacks import check_callback
 from imageloop.client import Client
 from imageloop.domain.model import parse
@@ -201,7 +201,7 @@ def _request(
         fields["metadata"] = defaults.get("metadata", {}) | metadata | passed
     if fields.get("strategy") == "classic":
         defaults = defaults | {"candidates": None}
-    return parse(Request, defaults | fields, strict=False)
+    return request_of(defaults | fields)
 
 
 def _uri(field: str, name: Any, pictures: Mapping[str, str | BadInput]) -> Any:

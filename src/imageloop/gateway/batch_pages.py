@@ -13,13 +13,12 @@ from starlette.datastructures import FormData, UploadFile
 
 from imageloop import tables
 from imageloop.batches import actions, grid, plan
-from imageloop.batches.cells import value_of
+from imageloop.batches.cells import request_of, value_of
 from imageloop.batches.collect import collected
 from imageloop.batches.record import WORDS, Standing
 from imageloop.batches.rows import BadRows, read_jobs, read_sheet
 from imageloop.client import Client, new_id
 from imageloop.domain.model import parse
-from imageloop.domain.request import Request as RunRequest
 from imageloop.domain.request import Review
 from imageloop.errors import BadInput, Conflict, NotFound
 from imageloop.gateway.batch_runners import Runners, RunnersDep
@@ -107,7 +106,7 @@ async def _take_sheet(
 
 def _options(typed: dict[str, str]) -> dict[str, Any]:
     fields = {name: value_of(name, text) for name, text in typed.items()}
-    return parse(RunRequest, fields | {"prompt": "any"}, strict=False).model_dump(include=set(typed))
+    return request_of(fields | {"prompt": "any"}).model_dump(include=set(typed))
 
 
 def _key(path: str) -> str:
