@@ -30,20 +30,9 @@ async def review(run_id: PathId, http: Request, client: ClientDep) -> Response:
     for name in ("action", "pick", "asked", "changes", "box", *SIDES):
         form.type_in(name, str(sent.get(name, "")))
     answer, asked = _answer_in(form), form.texts["asked"]
-    view = await _view(client, run_id, form.texts["pick"])
-    if answer and view.awaits_review and asked == str(view.times_asked):
-        try:
-            await client.review(run_id, answer)
-            return RedirectResponse(run_path(run_id), 303)
-        except (BadInput, Unavailable) as error:
-            form.refuse(error)
-        except Conflict:  # Another answer came first, perhaps this one's twin from a double click.
-            view = await _view(client, run_id, form.texts["pick"])
-    if answer and view.answers.get(asked) == answer:
+    if answer and await _is_taken(client, run_id, answer, asked, form):
         return RedirectResponse(run_path(run_id), 303)
-    if not form.errors:
-        why = "Someone else answered first" if asked in view.answers else "The run no longer waits for this"
-        form.refuse(f"{why}, so your answer was not sent")
+    view = await _view(client, run_id, form.texts["pick"])
     return HTMLResponse(await _page(client, view, form), 409 if answer else 422)
 
 
@@ -58,6 +47,24 @@ async def confirm_cancel(run_id: PathId, client: ClientDep) -> Response:
 async def cancel(run_id: PathId, client: ClientDep) -> Response:
     await client.cancel(run_id)
     return RedirectResponse(run_path(run_id), 303)
+
+
+async def _is_taken(client: Client, run_id: str, answer: Review, asked: str, form: Form) -> bool:
+    """Whether this is the run's answer to its call number `asked`. If not, the form says why."""
+    if asked == str((await _view(client, run_id, "")).times_asked):
+        try:
+            await client.review(run_id, answer)
+            return True
+        except (BadInput, Unavailable) as error:
+            form.refuse(error)
+        except Conflict:
+            pass  # Another answer came first, perhaps this one's twin from a double click.
+    # The status first: an answer moves from there to the events, and must not be missed on its way.
+    first = RunView(await client.status(run_id), await client.events_so_far(run_id)).answers.get(asked)
+    if first != answer:
+        why = "Someone else answered first" if first else "The run no longer waits for this"
+        form.refuse(f"{why}, so your answer was not sent")
+    return first == answer
 
 
 def _answer_in(form: Form) -> Review | None:
