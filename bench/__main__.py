@@ -5,7 +5,7 @@ import asyncio
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ["pictures", "one_gpu", "overhead", "limits", "crashes", "search", "scale", "wide"]
+NAMES = ["pictures", "one_gpu", "overhead", "limits", "crashes", "strategies", "search", "scale", "wide"]
 
 
 async def main():

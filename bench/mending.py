@@ -8,7 +8,7 @@ import statistics
 from functools import cache
 
 from bench.rig import Figure
-from bench.search import prompts
+from bench.strategies import prompts
 from imageloop import pictures
 from imageloop.domain.events import Drawn, Judged, Started
 from imageloop.domain.messages import Plan

@@ -1,73 +1,59 @@
-"""Checklist against classic on the sandbox, judged by what it really drew."""
+"""Finding a run among many. The runs are made up, and put straight into the store."""
 
-import io
-import json
 import random
-from collections import Counter
 
-from PIL import Image
+from bench.rig import Figure, machine, medians, ratio, timed
+from imageloop.client import Client
+from imageloop.settings import load_settings
+from imageloop.storage.runs import manifest_key
+from tests.support.stored import ENDINGS, manifest_of, store_picture
 
-from bench.rig import Figure, command, machine
-from imageloop.domain.result import Candidate
-from imageloop.domain.run import rank
-from imageloop.sandbox.scene import COLOURS, FORMS, Shape, Want, wants
-
-BUDGET = 4
+WORDS = "red blue oak linen mug chair lamp studio morning light marble table soft shadow wide angle".split()  # noqa: SIM905
+SEARCHES = [{"q": "oak mug"}, {"q": "sku=K-777"}, {"state": "not-accepted", "batch": "sheet-3"}, {}]
 
 
-def prompts(count):
-    chance = random.Random(3)
-    for _ in range(count):
-        pairs = zip(chance.sample(FORMS, chance.randint(1, 2)), chance.sample(list(COLOURS), 2), strict=False)
-        things = [
-            Want(*pair, chance.choice([None, 2, 3]), chance.choice([None, "left", "right"])) for pair in pairs
-        ]
-        yield " and ".join(map(str, things))
+def fill(client, count):
+    """Manifests alone, as in a store from before the index."""
+    chance, image = random.Random(1), store_picture(client.archive, "one for all")
+    for number in range(count):
+        manifest = manifest_of(
+            f"run-{number}",
+            image,
+            " ".join(chance.choices(WORDS, k=30)),
+            ending=chance.choice(list(ENDINGS)),
+            ago=number * 60,
+            batch=f"sheet-{number % 7}",
+            metadata={"sku": f"K-{number}"},
+        )
+        path = client.settings.home / manifest_key(
+            manifest.result.id, failed=manifest.result.state == "failed"
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(manifest.model_dump_json())
+
+
+async def seconds_among(count):
+    """To build the index; and for the slowest search, in a new client as `list` is, and in a gateway's."""
+    with machine() as host:
+        host.temporal()  # Each search asks it for the open runs.
+        async with Client(load_settings(home=host.home)) as client:
+            fill(client, count)
+            await client.cluster()
+            building, page = await timed(client.runs())
+            assert page.total == count
+
+            def afresh(search):
+                client.archive = Client(client.settings).archive
+                return client.runs(**search)
+
+            cold = await medians([lambda each=each: afresh(each) for each in SEARCHES], 5)
+            warm = await medians([lambda each=each: client.runs(**each) for each in SEARCHES], 5)
+    return building, max(cold), max(warm)
 
 
 async def measure(_options):
-    with machine(IMAGELOOP_PROFILE="sandbox") as host:
-        rows = [
-            json.dumps({"prompt": prompt, "seed": 1000 * number})
-            for number, prompt in enumerate(prompts(100))
-        ]
-        (host.folder / "prompts.jsonl").write_text("\n".join(rows))
-
-        async def results(*flags):
-            batch = await command(host, "batch", "prompts.jsonl", "--out", "out", "--json", *flags)
-            return [json.loads(line) for line in batch.out.splitlines()]
-
-        def tally(label, results, allowed):
-            """What would have been delivered, had each prompt been `allowed` only so many pictures."""
-            right = drawn = wrongly = 0
-            for result, most in zip(results, allowed, strict=True):
-                pictures = [Candidate(**played["candidates"][0]) for played in result["rounds"][:most]]
-                best = max(pictures, key=rank)
-                correct = is_right(result["prompt"], (host.home / best.image.uri).read_bytes())
-                right, drawn, wrongly = (
-                    right + correct,
-                    drawn + len(pictures),
-                    wrongly + (best.accepted > correct),
-                )
-            return Figure(
-                f"sandbox: correct of 100, {label}", right, f"{drawn} drawn, {wrongly} wrongly accepted"
-            )
-
-        classic = await results("--strategy", "classic", "--max-rounds", BUDGET)
-        checklist = await results("--candidates", 1, "--max-rounds", BUDGET)
-        yield tally(f"classic, up to {BUDGET} pictures each", classic, [BUDGET] * 100)
-        yield tally(f"checklist, up to {BUDGET} pictures each", checklist, [BUDGET] * 100)
-
-        # Round by round, until checklist has drawn as many in all as classic did.
-        turns = [
-            number for turn in range(BUDGET) for number, each in enumerate(checklist) if each["rounds"][turn:]
-        ]
-        allowed = Counter(turns[: sum(result["usage"]["images"] for result in classic)])
-        yield tally(
-            "checklist, stopped at classic's total", checklist, [allowed[number] for number in range(100)]
-        )
-
-
-def is_right(prompt, data):
-    shapes = [Shape(**shape) for shape in json.loads(Image.open(io.BytesIO(data)).text["sandbox"])]
-    return all(want.met_by(shapes) for want in wants(prompt))
+    (_, few, _), (building, many, warm) = await seconds_among(1000), await seconds_among(10_000)
+    detail = f"the slowest of four searches; {warm:.3f} in a running gateway"
+    yield Figure("seconds for a search among 10,000 runs", many, detail, at_most=0.3)
+    yield ratio("a search among 10,000 runs against 1,000", many, few, "s", at_most=10)
+    yield Figure("seconds to index 10,000 stored runs, once", building)
