@@ -209,7 +209,9 @@ async def test_offloading_changes_no_picture(make, tiny_sdxl, monkeypatch, offlo
         one, other = [pictures.decode(await each.draw(wanted)) for each in (lean, whole)]
         assert max(ImageChops.difference(one, other).tobytes()) <= 1  # Rounding
     unet = lean._loader._loading.result().pipeline.unet
-    assert hasattr(unet, "_hf_hook") if offloaded == "idle parts" else hasattr(unet.conv_in, "_diffusers_hook")
+    assert (
+        hasattr(unet, "_hf_hook") if offloaded == "idle parts" else hasattr(unet.conv_in, "_diffusers_hook")
+    )
 
 
 @slow
