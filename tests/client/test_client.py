@@ -8,7 +8,9 @@ from temporalio.client import WorkflowFailureError
 
 from imageloop import BadInput, Client, Conflict, ImageLoopError, Review
 from imageloop.cli.delivery import deliver
+from imageloop.settings import load_settings
 from imageloop.storage.runs import manifest_key
+from tests.support.models import hung_up
 from tests.support.stored import store_run
 from tests.support.wire import png
 
@@ -102,3 +104,20 @@ async def test_a_file_that_is_replaced_keeps_its_mode_and_is_named(tmp_path, cap
 
     assert stat.S_IMODE(out.stat().st_mode) == 0o600 and out.read_bytes() == png("near")
     assert f"Replaced {out}, with a picture that was not accepted." in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_result_waits_for_the_last_of_500_queued_runs(machine, models):
+    models.script("refine", lambda call: hung_up(call, 300) and None)
+    machine.worker(IMAGELOOP_REFINER__CONCURRENCY="1")
+
+    async def queue():
+        async with Client(load_settings(home=machine.home)) as client:
+            return [await client.start("a cat", strategy="classic") for _ in range(500)][-1]
+
+    last = asyncio.run(queue())
+    here, on_a_cluster = (machine.spawn("result", last, TEMPORAL_ADDRESS=at) for at in ("", machine.address))
+
+    for waiting in (here, on_a_cluster):
+        assert waiting.says("waiting for its turn").poll() is None

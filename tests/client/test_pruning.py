@@ -82,7 +82,11 @@ async def test_a_terminated_run_is_pruned_with_its_pictures(client, models):
     temporal = await client.cluster()
     await temporal.client.get_workflow_handle(run_id).terminate()
     while not (
-        tries := [one for one in await temporal.visible.unstored() if one.run_id == run_id and one.ended_at]
+        tries := [
+            one
+            for one in await (await client.visible_runs()).unstored()
+            if one.run_id == run_id and one.ended_at
+        ]
     ):
         await asyncio.sleep(0.1)
 

@@ -127,15 +127,16 @@ def test_a_run_with_no_manifest_goes_only_once_it_has_surely_ended(archive):
     )
 
 
-def test_a_batch_keeps_its_pictures_until_it_is_old_itself(archive):
+def test_a_batch_keeps_its_pictures_until_it_is_old_itself_and_has_no_open_run(archive):
     uri = store_run(archive, "row", ago=3 * DAY).result.best.image.uri
     aged(archive, uri, 3 * DAY)
-    archive.store.put("batches/shop.json", json.dumps({"rows": [{"image": uri}]}).encode())
+    archive.store.put("batches/shop.json", json.dumps({"rows": [{"run": "waiting", "image": uri}]}).encode())
 
     found(archive, 2 * DAY).carry_out()
     assert pictures(archive) == {uri}
 
     aged(archive, "batches/shop.json", 3 * DAY)
+    assert not found(archive, 2 * DAY, [Try("waiting", "try-1", None)]).leftovers
     found(archive, 2 * DAY).carry_out()
     assert not pictures(archive) and not list(archive.store.keys("batches"))
 

@@ -36,7 +36,7 @@ async def bring_home(client: Client, batch: Batch) -> None:
 
     for queue, stranded in by_queue.items():
         unserved = queue == TASK_QUEUE and not embedded.is_served(queue)
-        if queue != client.queue and (unserved or embedded.surely_has_no_worker(queue)):
+        if queue != client.queue and (unserved or embedded.has_worker(queue) is False):
             async with worker_without_models(client, queue):
                 await for_each(stranded, finish)
 

@@ -58,8 +58,9 @@ class Cluster:
     def is_served(self, queue: str) -> bool:
         return True
 
-    def surely_has_no_worker(self, queue: str) -> bool:
-        return False
+    def has_worker(self, queue: str) -> bool | None:
+        """None where only Temporal can tell."""
+        return None
 
     def service_queues(self) -> list[str]:
         return [TASK_QUEUE]
@@ -117,11 +118,12 @@ class Embedded:
         """Whether `worker` or `serve` goes on with this queue's runs."""
         return queue in leases.holders(self.settings.home)["serves"]
 
-    def surely_has_no_worker(self, queue: str) -> bool:
+    def has_worker(self, queue: str) -> bool | None:
         """Leases tell at once, where Temporal lists a dead worker for minutes. That of `ui` draws nothing."""
         held = leases.holders(self.settings.home)
-        own = bool(OWN_QUEUE.fullmatch(queue)) or queue in held["shows"]
-        return own and queue not in held["serves"] | held["works"]
+        if queue in held["serves"] | held["works"]:
+            return True
+        return False if OWN_QUEUE.fullmatch(queue) or queue in held["shows"] else None
 
     def service_queues(self) -> list[str]:
         """`worker` and `serve` also finish what `run` left open with the same providers."""

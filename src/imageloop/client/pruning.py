@@ -3,18 +3,15 @@
 import asyncio
 import secrets
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
+from imageloop.client.base import BaseClient
 from imageloop.errors import BadInput, Unavailable
 from imageloop.storage.pruning import Pruning, Try, find_old
 
-if TYPE_CHECKING:
-    from imageloop.client.client import Client
 
-
-async def prune(client: "Client", before: float, *, dry_run: bool = False) -> Pruning:
+async def prune(client: BaseClient, before: float, *, dry_run: bool = False) -> Pruning:
     if not await client.shares_store():
         raise BadInput(
             "this machine doesn't have the cluster's store; prune on a worker, or set IMAGELOOP_STORE"
@@ -22,7 +19,7 @@ async def prune(client: "Client", before: float, *, dry_run: bool = False) -> Pr
     archive, unstored, away = client.archive, list[Try](), None
     if has_temporal := client.deployment.may_have_runs():
         try:
-            unstored = await (await client.cluster()).visible.unstored()
+            unstored = await (await client.visible_runs()).unstored()
         except Unavailable as error:  # As the embedded server is, on a full disk.
             away = error
     sole = await asyncio.to_thread(client.deployment.is_sole_user, archive)
@@ -39,7 +36,7 @@ async def prune(client: "Client", before: float, *, dry_run: bool = False) -> Pr
     return pruning
 
 
-async def _forget_histories(client: "Client", tries: list[Try]) -> None:
+async def _forget_histories(client: BaseClient, tries: list[Try]) -> None:
     """They name pictures that are gone. They are noted first, so that no outage leaves one for good."""
     store, shape = client.archive.store, TypeAdapter(list[Try])
     if tries:

@@ -24,7 +24,6 @@ from imageloop.client import pending
 from imageloop.client.connection import Temporal
 from imageloop.client.deployment import Cluster, Embedded
 from imageloop.client.history import Reader, converter_for, request_in
-from imageloop.client.visibility import MOST_LISTED, OPEN_RUNS, RUNS, VisibleRuns
 from imageloop.domain.events import Event
 from imageloop.domain.messages import Chunk
 from imageloop.domain.names import PICTURE_WORKFLOW, WORKFLOW
@@ -37,6 +36,9 @@ from imageloop.errors import Conflict, NotFound, Unavailable
 # A worker that dies in the middle of a workflow task delays the run by this much.
 TASK_TIMEOUT = timedelta(seconds=6)
 BATCH_PRIORITY = Priority(priority_key=5)
+RUNS = f"WorkflowType = '{WORKFLOW}'"
+OPEN_RUNS = f"{RUNS} AND ExecutionStatus = 'Running'"
+MOST_LISTED = 10_000
 BROKEN_OFF = (
     WorkflowExecutionStatus.FAILED,
     WorkflowExecutionStatus.TERMINATED,
@@ -49,7 +51,6 @@ class TemporalRuns:
 
     def __init__(self, temporal: Temporal, deployment: Cluster | Embedded) -> None:
         self.temporal, self.client, self.deployment = temporal, temporal.client, deployment
-        self.visible = VisibleRuns(self)
 
     async def start(self, run_id: str, request: Request, queue: str, batch: str | None) -> None:
         """Start a run, or attach to the one with this id. Only a run that broke off is started again."""
@@ -103,8 +104,12 @@ class TemporalRuns:
             description = await self.client.get_workflow_handle(run_id).describe()
             if description.status != WorkflowExecutionStatus.RUNNING:
                 return Vitals()
-            no_worker = await asyncio.to_thread(self.deployment.surely_has_no_worker, description.task_queue)
-            if no_worker or await pending.waits_for_worker(self.client, description):
+            has_worker = await asyncio.to_thread(self.deployment.has_worker, description.task_queue)
+            if (
+                await pending.waits_for_worker(self.client, description)
+                if has_worker is None
+                else not has_worker
+            ):
                 return Vitals(waiting_for_worker=True)
         return Vitals(activities=await pending.activities(description, self._converter(run_id)))
 

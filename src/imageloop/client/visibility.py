@@ -2,24 +2,19 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 
+from imageloop.client.temporal_runs import MOST_LISTED, RUNS, TemporalRuns
 from imageloop.domain.listing import Entry, filters_of, searchable
-from imageloop.domain.names import EVENTS_MEMO, WORKFLOW
+from imageloop.domain.names import EVENTS_MEMO
 from imageloop.domain.request import Request
 from imageloop.domain.result import State
 from imageloop.errors import BadSettings, NotFound
 from imageloop.storage.pruning import Try
 
-if TYPE_CHECKING:
-    from imageloop.client.temporal_runs import TemporalRuns
-
-RUNS = f"WorkflowType = '{WORKFLOW}'"
-OPEN_RUNS = f"{RUNS} AND ExecutionStatus = 'Running'"
 UNSTORED_RUNS = f"{RUNS} AND ExecutionStatus IN ('Running', 'Terminated', 'TimedOut')"
-MOST_LISTED = 10_000
 STATES: dict[WorkflowExecutionStatus | None, State] = {
     WorkflowExecutionStatus.RUNNING: "running",
     WorkflowExecutionStatus.COMPLETED: "completed",
@@ -28,7 +23,7 @@ STATES: dict[WorkflowExecutionStatus | None, State] = {
 
 
 class VisibleRuns:
-    def __init__(self, runs: "TemporalRuns") -> None:
+    def __init__(self, runs: TemporalRuns) -> None:
         self.runs = runs
         self._requests: dict[str, Request | None] = {}  # By execution
         self._reading = asyncio.Semaphore(16)

@@ -1,5 +1,6 @@
 """Deleting old runs and unused pictures, beside running work. It needs no free space. Calls block."""
 
+import json
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -113,9 +114,12 @@ class _Survey:
         self.in_use.update(*(hold.pictures for hold in awaited))
         for name in sorted({*self.work, *self.manifests, *self.tries}):
             self._sort_run(name, needed=name in sources)
+        open_ids = [one.run_id for tries in self.tries.values() for one in tries if not one.ended_at]
+        quoted = [json.dumps(run_id, ensure_ascii=False).encode() for run_id in open_ids]
         for key in self.store.keys("batches"):
-            if not self._note_if_older(key, self.before):
-                self.in_use |= self._named_in([key])
+            batch = self.store.get(key) or b""
+            if any(run_id in batch for run_id in quoted) or not self._note_if_older(key, self.before):
+                self.in_use |= _named_by([batch])
         for key, hold in self.found.holds.items():
             if hold not in awaited and not self._note_if_older(key, self.long_ago):
                 self.in_use |= {uri for uri in hold.pictures if hold.at > self.released.get(uri, 0)}
