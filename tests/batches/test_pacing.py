@@ -22,7 +22,7 @@ def rows(count):
         pytest.param(Answer("no", 401), {"candidates": None}, marks=slow),
         pytest.param(Answer("no", 401), {"candidates": 8}, marks=slow),
         pytest.param(completion("I see no picture."), {"candidates": 4, "max_rounds": 10}, marks=slow),
-        pytest.param(completion("I see no picture."), {"max_rounds": 1, "parallel": 150}, marks=slow),
+        pytest.param(completion("I see no picture."), {"parallel": 150}, marks=slow),
     ],
 )
 async def test_a_dead_critic_stops_the_drawing_and_its_pictures_are_judged_later(desk, models, dead, options):
