@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from imageloop.batches import collect, plan
@@ -65,8 +66,9 @@ class Delivery:
         await records.update(self.before.id, lambda batch: batch.but(rows=list(map(_looked_at, batch.rows))))
         try:
             batch = await self.folder.fill(await Runner(self.client, self.before.id).run(deliver))
-        except asyncio.CancelledError:  # So that the pages don't say that rows are about to start.
-            await records.update(self.before.id, lambda batch: plan.held(batch, "The command was stopped."))
+        except asyncio.CancelledError:  # The pages must not say that rows are about to start.
+            batch = await records.update(self.before.id, partial(plan.held, why="The command was stopped."))
+            await self.folder.fill(batch)
             raise
         await on_change(batch)
         return batch

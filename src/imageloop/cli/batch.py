@@ -147,10 +147,7 @@ async def _deliver(client: Client, work: delivery.Delivery, printer: "Printer") 
                     client, [row.shown.run for row in batch.rows if row.id in hooked and row.shown]
                 )
         except (asyncio.CancelledError, Stopped) as stop:
-            say(
-                f"Stopped after {printer.done} of {printer.total} rows. "
-                "The same command again goes on from here."
-            )
+            say("Stopped. The same command again goes on from here.")
             return stop_status(stop)
     await work.finish(batch)
     return await printer.summary(batch)
