@@ -10,7 +10,6 @@ from imageloop import BadInput, Client, Conflict, ImageLoopError, Review
 from imageloop.cli.delivery import deliver
 from imageloop.settings import load_settings
 from imageloop.storage.runs import manifest_key
-from tests.support.models import hung_up
 from tests.support.stored import store_run
 from tests.support.wire import png
 
@@ -107,17 +106,19 @@ async def test_a_file_that_is_replaced_keeps_its_mode_and_is_named(tmp_path, cap
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(400)
-def test_result_waits_for_the_last_of_500_queued_runs(machine, models):
-    models.script("refine", lambda call: hung_up(call, 300) and None)
-    machine.worker(IMAGELOOP_REFINER__CONCURRENCY="1")
+@pytest.mark.timeout(300)
+def test_result_waits_for_the_last_run_in_the_queue_of_a_worker_that_is_far_behind(machine):
+    worker = machine.worker()
 
     async def queue():
         async with Client(load_settings(home=machine.home)) as client:
-            return [await client.start("a cat", strategy="classic") for _ in range(500)][-1]
+            await client.run("a cat", strategy="classic")
+            worker.send_signal(signal.SIGSTOP)  # As with hundreds of runs in hand, it asks for no more.
+            return [await client.start("a cat", strategy="classic") for _ in range(10)][-1]
 
     last = asyncio.run(queue())
     here, on_a_cluster = (machine.spawn("result", last, TEMPORAL_ADDRESS=at) for at in ("", machine.address))
+    on_a_cluster.says("waits for a worker")
+    worker.send_signal(signal.SIGCONT)
 
-    for waiting in (here, on_a_cluster):
-        assert waiting.says("waiting for its turn").poll() is None
+    assert (here.finished(200).returncode, on_a_cluster.finished().returncode) == (0, 0)

@@ -72,6 +72,13 @@ class ReadingClient(BaseClient):
         reader = await (await self.cluster()).read(run_id)
         return reader.events[-1] == event and not reader.unread
 
+    async def waits_in_vain(self, status: Status) -> bool:
+        """Whether no worker will come. One that is far behind looks like none, until it asks for more."""
+        if not status.waiting_for_worker:
+            return False
+        runs = await self.cluster()
+        return runs.temporal.embedded or not await runs.pollers(await runs.queue_of(status.id))
+
     async def runs(
         self,
         limit: int = 20,
