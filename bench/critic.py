@@ -34,7 +34,7 @@ def as_written(wanted):
 GATES = {
     "both": lambda picture: [picture.both],
     "both-and-whole": lambda picture: [with_whole_request(picture.both)],
-    "whole-alone": lambda picture: [replace(picture.both, checks=[])],
+    "whole-alone": lambda picture: [with_whole_request(replace(picture.both, checks=[]))],
     "absent": lambda picture: picture.absences,
     "position-boxes": lambda picture: [picture.position],
     "position-opposite": lambda picture: [picture.position],

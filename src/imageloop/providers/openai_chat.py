@@ -42,6 +42,10 @@ class OpenAIChat(Chat):
         self._client: AsyncOpenAI | None = None
         self._loading = asyncio.Lock()
 
+    @property
+    def thinking_tokens(self) -> int:
+        return self.dialect.headroom
+
     async def load(self) -> None:
         await self._connected()
 
