@@ -34,13 +34,15 @@ class CountedService(Service[P]):
         super().__init__(service.provider, service.limits)
         self.account, self.step, self.flight = account, step, flight
         self.asked, self.seconds = 0, 0.0
+        self._settling: list[asyncio.Task[None]] = []
         self.guess: float | None = None  # What the next chat call may cost
         self.has_job: Callable[[], Awaitable[bool]] = _no  # Whether a job is out that is paid for already
 
     async def complete(self: "CountedService[Chat]", ask: Ask) -> Reply:
         self.asked += 1
         pictures = bool(ask.picture) + len(ask.references)
-        self.guess = self.role.chat_cost(len(ask.text) // 3 + PICTURE_TOKENS * pictures, ask.max_tokens)
+        most_out = ask.max_tokens + self.provider.thinking_tokens
+        self.guess = self.role.chat_cost(len(ask.text) // 3 + PICTURE_TOKENS * pictures, most_out)
         key = f"{step_key()}.{digest(ask.name + ask.text)}.reply"
         return await cached(self.account.store, key, REPLY, lambda: Service.complete(self, ask))
 
@@ -74,8 +76,12 @@ class CountedService(Service[P]):
                 real = (
                     Usage(cost=role.chat_cost(*tokens)) - Usage(cost=charge.cost) if any(tokens) else Usage()
                 )
-                await with_store(self.account.add, used + real)
+                self._settling.append(asyncio.create_task(with_store(self.account.add, used + real)))
             return reply
+
+    async def settled(self) -> None:
+        """A reply's tokens are written into the account while the reply itself is stored."""
+        await asyncio.gather(*self._settling)
 
     async def is_worth_waiting_for(self) -> bool:
         """Not if a fallback can draw instead, unless a job is out that has been billed."""

@@ -31,7 +31,7 @@ def outcome_of(
     kind: ProblemKind = "failed"
     match error:
         case Flaky():
-            if (tries := account.count_failure(info.activity_id)) < role.attempts:
+            if (tries := account.count_failure(info.activity_id, message)) < role.attempts:
                 return _retry(role, "failure", message, type(error).__name__)
             message += f" (tried {tries} times)"
         case Down():

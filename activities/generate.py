@@ -13,6 +13,7 @@ from imageloop.activities.resources import Resources
 from imageloop.activities.storing import step_key, with_store
 from imageloop.domain.events import Drawn, Event, Problem
 from imageloop.domain.messages import Draw
+from imageloop.domain.text import clip
 from imageloop.errors import BadInput, ImageLoopError
 from imageloop.prompting.prompt_length import CLIP_TOKENS, clip_tokens
 from imageloop.providers.base import Generator, Order
@@ -83,11 +84,11 @@ async def _draw(
         warnings.append(
             f"The prompt is longer than the {CLIP_TOKENS} tokens that SDXL reads; its end may be lost."
         )
-    sent = order.instruction if order.image and generator.editing.instruction else order.prompt
+    instructed = order.image and generator.editing.instruction
     return Drawn(
         seed=order.seed,
         image=image,
-        prompt=None if sent == step.prompt.prompt else sent,
+        prompt=clip(order.instruction, 500) if instructed else None,
         parent=canvas.parent,
         warnings=warnings,
     )

@@ -1,6 +1,7 @@
 """A run's first step. The workflow can't read settings or the store, so this gives it a plan."""
 
 import asyncio
+import json
 import secrets
 
 from temporalio import activity
@@ -17,8 +18,11 @@ from imageloop.domain.request import SEEDS, Request, Rerun
 from imageloop.domain.run import portable
 from imageloop.domain.widths import Recent
 from imageloop.errors import BadInput, Conflict
+from imageloop.roles import ROLES
 from imageloop.storage import setups
 from imageloop.uploads import check_pictures
+
+MAX_PLAN_BYTES = 1_500_000  # A payload may have 2 MB.
 
 
 async def open_run(resources: Resources, request: Request) -> Plan:
@@ -33,20 +37,24 @@ def _plan(resources: Resources, request: Request) -> Plan:
             raise Conflict.other_request(str(info.workflow_id))
         return Plan(finished=portable(finished.result))
     check_callback(resources.settings, request.callback_url)
-    resources.setup.check(request)
+    elsewhere = [role for role in ROLES if role not in resources.services.by_role()]
+    setup = setups.completed(archive.store, info.task_queue, resources.setup, elsewhere)
+    setup.check(request)
     kept = _kept(resources, request.rerun) if request.rerun else []
     started = Started(
         request=request,
         round=request.rerun.from_round if request.rerun else 1,
         format=FORMAT if info.activity_type.startswith(ACTIVITY_PREFIX) else 1,
-        setup=resources.setup,
+        setup=setup,
     )
     seed = secrets.randbelow(SEEDS // 2) if request.seed is None else request.seed
     # A seeded run must come out the same again, whatever other runs have met with.
-    recent = setups.recent(archive.store, resources.setup) if request.seed is None else Recent()
+    recent = setups.recent(archive.store, setup) if request.seed is None else Recent()
     plan = resources.plan.model_copy(
         update={"events": [*kept, started, *_change(request.rerun, kept)], "seed": seed, "recent": recent}
     )
+    if kept and len(json.dumps(plan.model_dump(mode="json"))) > MAX_PLAN_BYTES:
+        raise BadInput("rerun: the kept rounds are too large for Temporal; use an earlier from_round")
     if kept or request.pictures:  # So that `prune` sees which pictures this run uses.
         archive.store.put(f"{run_key()}/plan.json", plan.model_dump_json().encode())
         gone = archive.hold(

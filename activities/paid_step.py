@@ -14,7 +14,7 @@ from imageloop.activities.reply_cache import cached
 from imageloop.activities.resources import Resources
 from imageloop.activities.storing import run_key, step_key, with_store
 from imageloop.domain.events import Event, Problem, event_shape
-from imageloop.domain.messages import Draw, Step
+from imageloop.domain.messages import Step
 from imageloop.errors import BadSettings
 from imageloop.providers.service import P, Service
 from imageloop.sandbox import NOTE
@@ -51,8 +51,10 @@ async def paid_step(
             made = await work(counted)
             return made.model_copy(update={"model": service.role.title, "seconds": round(counted.seconds, 3)})
 
-        try:
-            event = await cached(store, f"{step_key()}.json", event_shape(), make)
+        try:  # A step that only chats can be made again from its replies, which are kept.
+            event = await cached(
+                store, f"{step_key()}.json", event_shape(), make, keep=lambda: not counted.asked
+            )
         except asyncio.CancelledError:
             if abandon and not flight.wanted:
                 await abandon()
@@ -67,8 +69,8 @@ async def paid_step(
                 await abandon()
         warnings = list(dict.fromkeys([NOTE, *event.warnings])) if service.role.sandbox else event.warnings
         known: dict[str, object] = {"round": step.round, "slot": step.slot, "warnings": warnings}
-        if isinstance(event, Problem) and isinstance(step, Draw) and step.edit:
-            known["role"] = "editor"  # A generator that can't edit may still draw.
+        known |= step.blame if isinstance(event, Problem) else {}
+        await counted.settled()
         event = event.model_copy(update=known | {"spent": await with_store(account.spent)})
         telemetry.stepped(activity.info().activity_id.partition("-")[0], event, time.monotonic() - began)
         return event

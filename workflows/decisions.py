@@ -15,7 +15,9 @@ FIRST_PROMPT = "the first prompt"
 
 def stop_reason(run: Run) -> StopReason | None:
     owes = owes_a_round(run)
-    if not owes and run.best and run.best.accepted:
+    # An old picture doesn't stand in for a new one that was wanted, even if none came.
+    is_wanted = run.best and (run.best.round >= run.wanted_from or run.started.format == 1)
+    if not owes and is_wanted and run.best and run.best.accepted:
         return "accepted"
     if generator_failure(run):
         return "generator_failed"
@@ -23,7 +25,7 @@ def stop_reason(run: Run) -> StopReason | None:
         return "critic_failed"
     if not owes and (run.played >= run.request.max_rounds or (run.request.review and run.changes)):
         return "max_rounds"
-    if run.out_of_budget or run.own_seconds >= (run.request.max_seconds or inf):
+    if run.spending.exhausted or run.spending.own_seconds >= (run.request.max_seconds or inf):
         return "budget"
     if not owes and run.request.patience and rounds_without_progress(run) >= run.request.patience:
         return "no_progress"
@@ -79,14 +81,15 @@ def generator_failure(run: Run) -> str | None:
 
 def draws_again(run: Run, problem: Problem) -> bool:
     """After a blank picture, with another seed; after a failure, with another role, if there is one."""
+    if problem.mending:
+        return True
     if problem.kind == "blank" and run.blanks[(problem.round, problem.slot), problem.role] < BLANKS_IN_A_SLOT:
         return True
     return problem.kind in ("blank", "failed") and not generator_failure(run)
 
 
 def needs_checks(run: Run) -> bool:
-    outdated = run.started.format > 1 and run.checked_changes != run.changes
-    return run.request.strategy == "checklist" and (not run.checks or outdated)
+    return run.request.strategy == "checklist" and (not run.checks or run.checks_outdated)
 
 
 def rounds_without_progress(run: Run) -> int:

@@ -16,7 +16,7 @@ def edit_for(run: Run, number: int, slot: int) -> Edit | None:
     if "editor" not in run.failures and run.setup.editing.possible:
         if number == run.change_round and (edit := _reviewers_change(run)):
             return edit
-        if slot == 1 and (edit := mending(run, number)):
+        if slot == 1 and not run.mending_failed and (edit := mending(run, number)):
             return edit
     request = run.request
     if request.image or request.references:
@@ -66,6 +66,7 @@ def mending(run: Run, number: int) -> Edit | None:
         regions=[region for regions in places for region in regions],
         references=run.request.references,
         instruction=f"Change the picture so that the answer is yes: {questions} Keep all else as it is.",
+        mending=True,
     )
 
 

@@ -13,7 +13,7 @@ from imageloop.workflows.edits import edit_for
 
 def budget(run: Run, *, in_batch: bool) -> Budget:
     request = run.request
-    seconds = request.max_seconds - run.own_seconds if request.max_seconds and in_batch else None
+    seconds = request.max_seconds - run.spending.own_seconds if request.max_seconds and in_batch else None
     return Budget(max_images=request.max_images, max_cost=request.max_cost, seconds=seconds)
 
 
@@ -61,7 +61,7 @@ def draw(run: Run, plan: Plan, number: int, slot: int, redraw: int) -> Draw:
         avoid=run.avoid,
         edit=edit,
         by=by if by in run.setup.models else "generator",
-        replaceable=has_fallback and by != "fallback",
+        replaceable=(has_fallback and by != "fallback") or bool(edit and edit.mending and by == "editor"),
         ahead=slot > 1 and run.setup.one_at_a_time and not request.candidates,
     )
 
@@ -74,7 +74,7 @@ def judge(run: Run, picture: Candidate) -> Judge:
         image=picture.image,
         brief=None if run.checks else run.brief,
         questions=[check.question for check in run.checks] if run.started.format == 1 else [],
-        checks=run.checks,
+        checks=[check.model_copy(update={"quote": ""}) for check in run.checks],  # Histories have a limit.
         references=run.request.references,
     )
 

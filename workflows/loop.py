@@ -79,7 +79,9 @@ class ImageLoop:
             await self.race(refining)
         if not (refining and (self.halted or decisions.generator_failure(self.state))):
             listing = listing or [asyncio.create_task(self.list_checks(number))]
-            slots = range(1, min(self.fixed_width() or widths.WORTH_TRYING, self.state.images_left) + 1)
+            slots = range(
+                1, min(self.fixed_width() or widths.WORTH_TRYING, self.state.spending.images_left) + 1
+            )
             attempts = [asyncio.create_task(self.attempt(number, slot, listing)) for slot in slots]
             await self.race(attempts, won=lambda: self.passed(number))
         await stop(listing)
@@ -118,7 +120,7 @@ class ImageLoop:
 
     async def draw(self, number: int, slot: int) -> Candidate | None:
         for redraw in itertools.count():
-            if self.halted or self.state.images_left <= (self.steps.count(Draw) if redraw else 0):
+            if self.halted or self.state.spending.images_left <= (self.steps.count(Draw) if redraw else 0):
                 break
             event = await self.take(inputs.draw(self.state, self.plan, number, slot, redraw))
             if not (isinstance(event, Problem) and decisions.draws_again(self.state, event)):
@@ -185,9 +187,9 @@ class ImageLoop:
         return status.model_dump(mode="json")
 
     async def take(self, step: Step) -> Event:
-        event = await self.steps.take(
-            step.model_copy(update={"budget": inputs.budget(self.state, in_batch=self.in_batch)})
-        )
+        budget = inputs.budget(self.state, in_batch=self.in_batch)
+        reviews = 0 if format1.applies() else self.state.reviews
+        event = await self.steps.take(step.model_copy(update={"budget": budget, "reviews": reviews}))
         if isinstance(event, Problem):
             await self.announce(event)
         else:

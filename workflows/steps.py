@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.common import Priority
 from temporalio.exceptions import ActivityError, ApplicationError, is_cancelled_exception
@@ -79,8 +81,9 @@ class Steps:
 
 def _problem(step: Step, error: ActivityError) -> Event:
     if isinstance(error.cause, ApplicationError) and error.cause.details:
-        return read_event(error.cause.details[0])
+        with suppress(ValidationError):  # An operator or an interceptor may have failed it.
+            return read_event(error.cause.details[0])
     message = one_line(f"the {step.role} failed: {error.cause}", 600)
     return Problem(
-        at=workflow.now(), round=step.round, slot=step.slot, role=step.role, kind="failed", message=message
+        at=workflow.now(), round=step.round, slot=step.slot, kind="failed", message=message, **step.blame
     )

@@ -20,7 +20,7 @@ from imageloop.nexus import ImageLoopHandler
 from imageloop.providers.capabilities import describe, known_roles
 from imageloop.providers.factory import Services, open_services
 from imageloop.providers.functions import CriticFunction, Function, GeneratorFunction
-from imageloop.roles import ROLES, Role, RoleName
+from imageloop.roles import HELPERS, ROLES, Role, RoleName
 from imageloop.settings import Settings, load_settings
 from imageloop.storage import open_store, setups
 from imageloop.storage.runs import Archive, cluster_name
@@ -109,8 +109,9 @@ class ImageLoopPlugin(SimplePlugin):
                 service.role for service in services.by_role().values() if service is not services.locator
             ]
             setup = await asyncio.to_thread(describe, settings)
-            if self.duties.loop and (self.duties.roles or self.duties.lasting):
-                await asyncio.to_thread(setups.publish, self.archive.store, queue, setup)
+            speaks_for = [queue] * (self.duties.loop and bool(self.duties.roles or self.duties.lasting))
+            for name in speaks_for + [f"{queue}.{role}" for role in self.duties.roles]:
+                await asyncio.to_thread(setups.publish, self.archive.store, name, setup)
             patient = self.duties.lasting or "outage_seconds" in settings.model_fields_set
             self._resources[queue] = Resources(
                 settings,
@@ -171,7 +172,7 @@ class ImageLoopPlugin(SimplePlugin):
         attributes = self.settings.search_attributes
         return Plan(
             # On a queue of its own, a limited role's calls wait in order of priority, for any machine.
-            queues={name: f"{queue}.{name}" for name in {*ROLES, *known} - here},
+            queues={name: f"{queue}.{name}" for name in (*ROLES, *HELPERS) if name not in here},
             tries={name: Tries(timeout=role.timeout, attempts=role.attempts) for name, role in known.items()},
             store_id=store_id,
             public_url=self.settings.public_url,

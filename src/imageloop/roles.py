@@ -12,12 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
 from pydantic_settings import NoDecode
 
 from imageloop.domain.setup import DRAWING_ROLES, PromptStyle
+from imageloop.domain.setup import HELPERS as HELPERS
 from imageloop.domain.setup import RoleName as RoleName
 from imageloop.redaction import redacted
 
 ROLES: tuple[RoleName, ...] = ("refiner", "generator", "critic")
-# Optional roles, each on the workers of the role that it helps
-HELPERS: dict[RoleName, RoleName] = {"fallback": "generator", "editor": "generator", "locator": "critic"}
 Kind = Literal[
     "openai",
     "transformers",

@@ -36,6 +36,8 @@ async def working(temporal: Temporal, settings: Settings, duties: Duties) -> Asy
             if duties.loop:
                 config["no_remote_activities"] = not duties.roles and not duties.lasting
                 config["max_concurrent_activities"] = UNLIMITED_CALLS
+                # A task that is taken and then waits for the processor times out. One in the queue doesn't.
+                config["max_concurrent_workflow_tasks"] = 16
                 config["sticky_queue_schedule_to_start_timeout"] = timedelta(seconds=1)
                 workers.append(Worker(**plugin.configure_worker(config)))
         async with _running(workers):

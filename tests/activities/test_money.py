@@ -200,3 +200,29 @@ async def test_a_damaged_account_or_reply_stops_no_run(client, models):
     result = await client.run(CAT, strategy="classic", max_rounds=5, max_images=2)
 
     assert (result.stop_reason, result.usage.images, models.count("generate")) == ("budget", 2, 2)
+
+
+async def test_a_round_does_not_widen_past_max_tokens(client, models):
+    models.script("critique", answered("cat"))
+    result = await client.run(CAT, max_tokens=600)
+
+    assert (
+        result.stop_reason == "budget" and 400 < result.usage.input_tokens + result.usage.output_tokens <= 600
+    )
+
+
+async def test_a_budget_that_failures_used_up_says_what_they_were(client, models):
+    models.script("generate", Answer("CUDA out of memory", 500))
+
+    assert "CUDA out of memory" in (await client.run(CAT, max_images=1)).warnings[-1]
+
+
+async def test_a_rerun_writes_the_checks_that_a_dead_refiner_could_not(client, models):
+    for step in ("checks", "critique"):
+        models.script(step, Answer("bad key", 401))
+    first = await client.run(CAT, candidates=1)
+    models.scripts.clear()
+    result = await rerun(client, first.id)
+
+    assert "Is the cat red?" in [check.question for check in result.best.checks]
+    assert (result.accepted, models.count("generate")) == (True, 1)

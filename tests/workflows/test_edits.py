@@ -15,10 +15,11 @@ from imageloop.domain.result import Box
 from imageloop.domain.run import Run
 from imageloop.domain.setup import Editing, Setup
 from imageloop.workflows.edits import edit_for
-from tests.support.models import picture
-from tests.support.wire import Answer, png
+from tests.support.models import answered, picture, text_of
+from tests.support.wire import Answer, Wire, png
 
 WORDS, BRUSH = Editing(instruction=True), Editing(mask=True)
+REFUSAL = Answer({"error": {"code": "moderation_blocked"}}, 400)
 CORNER = Region(left=0, top=0, right=0.5, bottom=0.25)
 
 
@@ -86,8 +87,8 @@ def encoded(image):
     return pictures.to_png(image)
 
 
-async def with_one_change(client, review, **fields):
-    run_id, answers = await client.start("a mug", review=True, **fields), [review, Review(action="approve")]
+async def with_changes(client, *reviews, **fields):
+    run_id, answers = await client.start("a mug", review=True, **fields), [*reviews, Review(action="approve")]
     async for event in client.events(run_id):
         if event.type == "review":
             await client.review(run_id, answers.pop(0))
@@ -96,7 +97,7 @@ async def with_one_change(client, review, **fields):
 
 async def test_a_reviewers_change_edits_the_box_of_the_picture_they_chose_and_is_checked(client, models):
     change = Review(action="change", changes="make the mug blue", round=1, slot=2, box=CORNER)
-    result = await with_one_change(client, change, candidates=2, seed=1)
+    result = await with_changes(client, change, candidates=2, seed=1)
 
     chosen = result.rounds[0].candidates[1].image
     assert result.best.round == 2 and result.best.parent == chosen
@@ -122,7 +123,7 @@ async def test_where_the_edit_fails_the_change_is_drawn_anew(client, models):
     models.script(
         "generate", lambda call: Answer("no", 404) if "img2img" in call.path else models.usual(call)
     )
-    result = await with_one_change(client, Review(action="change", changes="blue"), candidates=1)
+    result = await with_changes(client, Review(action="change", changes="blue"), candidates=1)
 
     assert (result.best.round, result.best.parent) == (2, None) and "404" in " ".join(result.warnings)
 
@@ -157,3 +158,48 @@ async def test_what_cannot_be_honoured_is_refused_before_any_call(client, models
         with pytest.raises(RunFailed, match=why):
             await client.run("a mug", **fields)
     assert not models.calls
+
+
+@pytest.mark.parametrize(
+    "fault", [REFUSAL, picture(encoded(Pillow.new("RGB", (64, 64))))], ids=["refused", "blank"]
+)
+async def test_an_old_picture_is_not_accepted_in_place_of_a_change_that_never_came(client, models, fault):
+    first = await client.run("a mug", candidates=1)
+    models.script("generate", fault)
+    rerun = {"id": first.id, "from_round": 2, "change": {"action": "change", "changes": "add a hat"}}
+    result = await client.run("a mug", candidates=1, rerun=rerun)
+
+    assert (result.accepted, result.stop_reason) == (False, "generator_failed")
+
+
+async def test_a_round_that_is_played_again_is_for_the_latest_change(client, models):
+    models.script("generate", models.usual, Answer("no", 401), Answer("no", 401), models.usual)
+    hat, zebra = [Review(action="change", changes=words) for words in ("add a hat", "add a zebra")]
+    result = await with_changes(client, hat, zebra, candidates=1)
+
+    assert result.best.round == 2 and "add a zebra" in text_of(models.made["refine"][-1])
+    assert any("add a zebra" in check.question for check in result.best.checks)
+
+
+async def test_a_kept_picture_that_passes_can_still_be_changed(client, models):
+    models.script("critique", Answer("bad key", 401), models.usual)
+    first = await client.run("a mug", candidates=1)
+    change = Review(action="change", changes="add a hat")
+    result = await with_changes(client, change, candidates=1, rerun={"id": first.id, "from_round": 2})
+
+    assert result.best.parent == first.best.image
+
+
+@pytest.mark.parametrize("fault", [REFUSAL, Answer("back soon", 503)], ids=["refused", "down"])
+async def test_a_mend_that_fails_is_drawn_anew_and_not_tried_again(start_worker, models, fault):
+    models.script("critique", answered("red"))
+    with Wire(lambda _: fault) as editor:
+        client = await start_worker(
+            IMAGELOOP_EDITOR__KIND="openai",
+            IMAGELOOP_EDITOR__URL=editor.url,
+            IMAGELOOP_EDITOR__MODEL="gpt-image-2.6-flare",
+            IMAGELOOP_OUTAGE_SECONDS=3600,
+        )
+        result = await client.run("a cat", candidates=1)
+
+    assert (result.stop_reason, models.count("generate"), len(editor.calls)) == ("max_rounds", 3, 1)

@@ -1,6 +1,8 @@
 import pytest
 
 from imageloop import RunFailed
+from imageloop.settings import load_settings
+from imageloop.workers import Duties, working
 from tests.support.machine import free_port
 from tests.support.models import Models, answered
 from tests.support.wire import Answer
@@ -46,3 +48,22 @@ async def test_when_both_fail_the_error_names_both(start_worker, models, second)
 
     with pytest.raises(RunFailed, match=r"IMAGELOOP_GENERATOR__API_KEY.*IMAGELOOP_FALLBACK__API_KEY"):
         await client.run("a cat", candidates=1)
+
+
+async def test_a_drawing_worker_on_another_machine_brings_its_fallback_and_prices(
+    start_worker, models, second, monkeypatch
+):
+    client = await start_worker()
+    temporal, client.queue = (await client.cluster()).temporal, f"{client.queue}-split"
+    for name, value in (second.settings | {"IMAGELOOP_GENERATOR__PRICE": 0.04}).items():
+        monkeypatch.setenv(name, str(value))
+    models.script("generate", Answer("gone", 404))
+    async with (
+        working(temporal, client.settings, Duties([client.queue], ["refiner", "critic"])),
+        working(temporal, load_settings(), Duties([client.queue], ["generator"], loop=False)),
+    ):
+        result = await client.run("a cat", max_cost=1)
+        (started, *_) = await client.events_so_far(result.id)
+
+        assert (result.accepted, result.best.generator) == (True, "ovh")
+        assert started.setup == await client.setup() and started.setup.picture_price == 0.04

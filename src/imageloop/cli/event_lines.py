@@ -48,7 +48,7 @@ def making(drawn: Drawn, run: Run) -> str:
     if drawn.parent:
         what = f"{_parent(picture, run.candidates.values())} into {what}"
     by = f" with {drawn.model}" if drawn.model else ""
-    cost = f"; cost so far {money(run.spent.cost)}" if run.spent.cost else ""
+    cost = f"; cost so far {money(run.spending.total.cost)}" if run.spending.total.cost else ""
     return f"{what}{by}, seed {drawn.seed}{cost}"
 
 

@@ -43,6 +43,7 @@ class Listed(Happening):
     type: Literal["checks"] = "checks"
     questions: list[str]
     checks: list[Question] = []  # The same questions, with their kinds
+    plain: bool = False  # The refiner wrote none of them.
 
     @property
     def typed(self) -> list[Question]:
@@ -61,7 +62,7 @@ class Drawn(Happening):
     type: Literal["drawn"] = "drawn"
     seed: int
     image: Image
-    prompt: str | None = None  # What the generator was told, where that is not the round's prompt
+    prompt: str | None = None  # An edit's instruction, where that took the place of the round's prompt
     parent: Image | None = None
 
 
@@ -81,6 +82,7 @@ class Problem(Happening):
     role: RoleName
     kind: ProblemKind
     message: str
+    mending: bool = False  # It befell an edit that the loop chose to try.
 
 
 class AwaitingReview(Happening):

@@ -1,6 +1,6 @@
 """What the workflow tells its activities. Histories hold these shapes: add fields with defaults only."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from imageloop.domain.checks import Question
 from imageloop.domain.events import FORMAT, Event
@@ -60,6 +60,7 @@ class Step(Model):
     round: int = 0
     slot: int = 0
     redraw: int = 0
+    reviews: int = 0  # So far. A round that drew nothing may be played again, for another change.
     store_id: str = ""
     budget: Budget = Budget()
 
@@ -68,8 +69,13 @@ class Step(Model):
         return "refiner"
 
     @property
+    def blame(self) -> dict[str, Any]:
+        """Whose problem it is, if this step has one."""
+        return {"role": self.role}
+
+    @property
     def id(self) -> str:
-        return f"{self.name}-{self.round}-{self.slot}-{self.redraw}"
+        return f"{self.name}-{self.round}-{self.slot}-{self.redraw}" + f"-{self.reviews}" * bool(self.reviews)
 
 
 class Attempt(Model):
@@ -108,6 +114,7 @@ class Edit(Model):
     regions: list[Region] = []  # In place of a mask
     references: list[str] = []
     instruction: str = ""
+    mending: bool = False
 
 
 class Draw(Step):
@@ -128,6 +135,11 @@ class Draw(Step):
     @property
     def role(self) -> RoleName:
         return self.by
+
+    @property
+    def blame(self) -> dict[str, Any]:
+        # A generator that can't edit may still draw.
+        return {"role": "editor", "mending": self.edit.mending} if self.edit else super().blame
 
 
 class Judge(Step):

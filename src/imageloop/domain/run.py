@@ -1,9 +1,7 @@
 """A run's state, folded from its events. The workflow and every reader of a history share this one fold."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable
-from math import inf
 from typing import Literal, assert_never
 
 from imageloop.domain.checks import Question
@@ -20,8 +18,9 @@ from imageloop.domain.events import (
     Started,
 )
 from imageloop.domain.request import Brief, Prompt, Request, Review
-from imageloop.domain.result import Candidate, Round, Status, Usage
+from imageloop.domain.result import Candidate, Round, Status
 from imageloop.domain.setup import DRAWING_ROLES, RoleName, Setup
+from imageloop.domain.spending import Spending
 from imageloop.domain.text import clip
 from imageloop.domain.verdicts import verdict
 
@@ -68,7 +67,7 @@ class Run:
         self.avoid = self.request.avoid
         self.checks: list[Question] = []
         self.changes: list[str] = []
-        self.checked_changes: list[str] = []  # Those that the checks were written for
+        self.checks_outdated = self._checks_are_plain = False
         self.change_round = 0  # The round that a reviewer last asked for
         self.to_change: tuple[Candidate, Review] | None = None
         self._judgements: list[tuple[Judged, list[Question]]] = []
@@ -85,9 +84,10 @@ class Run:
             self._grade(*judgement)
         self.played = event.round - 1
         self.refined_for = 0
-        self._returned = self._account = Usage()
-        self._call_refused = self.kept_one_passed = False
-        self._seconds: dict[Place, float] = {}
+        self.spending = Spending(event)
+        self.kept_one_passed, self.mending_failed, self.reviews = False, False, 0
+        # Checks that had to do without the refiner get another chance.
+        self.checks_outdated |= event.format > 1 and self._checks_are_plain
         self.warnings: list[str] = []
         self.failures: dict[RoleName, str] = {}
         self.blanks: Counter[tuple[Place, RoleName]] = Counter()
@@ -99,7 +99,8 @@ class Run:
             case Started():
                 self._start(event)
             case Listed():
-                self.checks, self.checked_changes = event.typed, [*self.changes]
+                self.checks, self.checks_outdated = event.typed, False
+                self._checks_are_plain = event.plain or not event.checks
             case Prompted():
                 self.prompt = Prompt(prompt=event.prompt, negative_prompt=event.negative_prompt)
                 self.avoid = self.avoid if event.avoid is None else event.avoid
@@ -125,14 +126,7 @@ class Run:
             case _:
                 assert_never(event)
         self.events.append(event)
-        drew = isinstance(event, Drawn) or (isinstance(event, Problem) and event.kind == "blank")
-        self._returned += Usage(
-            images=drew, input_tokens=event.input_tokens, output_tokens=event.output_tokens
-        )
-        self._account = event.spent or self._account
-        if not isinstance(event, Listed):  # Written while the other steps go on
-            place = event.round, event.slot
-            self._seconds[place] = self._seconds.get(place, 0) + event.seconds
+        self.spending.apply(event)
         for warning in event.warnings:
             self._warn(warning)
 
@@ -159,10 +153,12 @@ class Run:
 
     def _on_problem(self, problem: Problem) -> None:
         self._warn(problem.message)
+        if problem.mending:  # The picture is drawn anew instead, and nothing else follows from it.
+            self.mending_failed = True
+            return
         place = problem.round, problem.slot
         if problem.role == "refiner":
             self.refined_for = problem.round
-        self._call_refused |= problem.kind == "budget"
         if problem.role in DRAWING_ROLES and problem.kind in ("blank", "refused"):
             self.played = max(self.played, problem.round)
         if problem.role in DRAWING_ROLES and problem.kind == "refused":
@@ -187,7 +183,8 @@ class Run:
         self.to_change = (chosen, review) if chosen else None
         self.changes.append(review.changes)
         self.wanted_from = self.change_round = event.round + 1
-        self._seconds.clear()
+        self.kept_one_passed, self.checks_outdated = False, self.started.format > 1
+        self.reviews += 1
         # Stands unless the refiner writes a better one.
         negative = self.prompt.negative_prompt
         if self.started.format > 1:
@@ -211,19 +208,10 @@ class Run:
 
     def rank(self, candidate: Candidate) -> tuple[float, ...]:
         """Accepted first, then by how many checks it passed, then by score. Unjudged last."""
-        score, earlier = (
-            -1 if candidate.score is None else candidate.score,
-            (-candidate.round, -candidate.slot),
-        )
-        if self.started.format == 1:
-            return candidate.accepted, score, candidate.passed, *earlier
-        return (
-            candidate.accepted,
-            score >= 0,
-            candidate.passed / (len(candidate.checks) or 1),
-            score,
-            *earlier,
-        )
+        score = -1 if candidate.score is None else candidate.score
+        share = candidate.passed / (len(candidate.checks) or 1)
+        merit = (score, candidate.passed) if self.started.format == 1 else (score >= 0, share, score)
+        return candidate.accepted, *merit, -candidate.round, -candidate.slot
 
     @property
     def setup(self) -> Setup:
@@ -232,40 +220,6 @@ class Run:
     @property
     def brief(self) -> Brief:
         return self.request.brief.model_copy(update={"changes": [*self.changes]})
-
-    @property
-    def own_seconds(self) -> float:
-        """The time in calls since the start or the last review. A round's candidates work side by side."""
-        rounds: dict[Place, float] = {}
-        for (number, slot), seconds in self._seconds.items():
-            rounds[number, min(slot, 1)] = max(seconds, rounds.get((number, min(slot, 1)), 0))
-        return sum(rounds.values())
-
-    @property
-    def spent(self) -> Usage:
-        """The run's account. What came back is a floor, for a run whose account is damaged or began late."""
-        return self._account.combined(self._returned, max) + Usage(cost=0 if self.setup.priced else None)
-
-    @property
-    def images_left(self) -> int:
-        """As many as can be both drawn and judged."""
-        request, spent, each = self.request, self.spent, self.setup.candidate_cost
-        left = 0 if self._call_refused else (request.max_images or sys.maxsize) - spent.images
-        if request.max_cost and each:
-            return min(left, int((request.max_cost - (spent.cost or 0)) / each + 1e-6))
-        return left
-
-    @property
-    def out_of_budget(self) -> bool:
-        tokens = self.spent.input_tokens + self.spent.output_tokens
-        if (
-            self.started.format > 1
-        ):  # A call's tokens are known only after it, so the last round is the guess.
-            latest = [
-                each for each in self.events[self.events.index(self.started) :] if each.round == self.played
-            ]
-            tokens += sum(each.input_tokens + each.output_tokens for each in latest if each.type != "checks")
-        return self.images_left <= 0 or tokens >= (self.request.max_tokens or inf)
 
     def status(self) -> Status:
         rounds = [
@@ -283,7 +237,7 @@ class Run:
             stop_reason=ended.stop_reason if ended else None,
             best=self.best,
             rounds=rounds,
-            usage=self.spent.model_copy(update={"seconds": round(max(seconds, 0), 3)}),
+            usage=self.spending.total.model_copy(update={"seconds": round(max(seconds, 0), 3)}),
             warnings=self.warnings,
             metadata=self.request.metadata,
             review=self.review,

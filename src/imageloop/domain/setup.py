@@ -9,6 +9,16 @@ from imageloop.errors import BadInput
 RoleName = Literal["refiner", "generator", "critic", "fallback", "editor", "locator"]
 DrawingRole = Literal["generator", "fallback", "editor"]
 DRAWING_ROLES: tuple[DrawingRole, ...] = ("generator", "fallback", "editor")
+# Optional roles, each on the workers of the role that it helps
+HELPERS: dict[RoleName, RoleName] = {"fallback": "generator", "editor": "generator", "locator": "critic"}
+KNOWN_BY: dict[RoleName, tuple[str, ...]] = {
+    "refiner": ("refining_cost",),
+    "critic": ("judging_cost",),
+    "generator": (
+        *("editor", "editing", "prompt_style", "prompt_length"),
+        *("one_at_a_time", "idle_is_waste", "picture_price"),
+    ),
+}
 PromptStyle = Literal["clip", "sentences"]
 EDITOR_HINT = "set IMAGELOOP_EDITOR__KIND to a back end that does"
 
@@ -45,6 +55,15 @@ class Setup(Model):
     @property
     def candidate_cost(self) -> float:
         return (self.picture_price or 0) + (self.judging_cost or 0)
+
+    def with_role(self, role: RoleName, theirs: "Setup") -> "Setup":
+        """With what the workers that take this role say of it."""
+        names = {role, *(name for name, helped in HELPERS.items() if helped == role)}
+        models = {name: model for name, model in self.models.items() if name not in names}
+        models |= {name: model for name, model in theirs.models.items() if name in names}
+        fingerprint = "+".join(sorted({*self.fingerprint.split("+"), theirs.fingerprint} - {""}))
+        known = {name: getattr(theirs, name) for name in KNOWN_BY[role]}
+        return self.model_copy(update=known | {"models": models, "fingerprint": fingerprint})
 
     def check(self, request: Request) -> None:
         """Refuse what can't be honoured, before anything is paid for."""

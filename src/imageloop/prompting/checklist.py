@@ -69,7 +69,9 @@ def checklist(brief: Brief, written: Written, house_rules: str = "") -> Listed:
         ),
         *_naming("No longer checked, as a change replaces it", replaced),
     ]
-    return Listed(questions=[check.question for check in checks], checks=checks, warnings=warnings)
+    return Listed(
+        questions=[check.question for check in checks], checks=checks, plain=not kept, warnings=warnings
+    )
 
 
 def _is_grounded(check: Question, words: list[str], avoid: list[str]) -> bool:

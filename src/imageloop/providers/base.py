@@ -128,6 +128,11 @@ class Reply:
 
 
 class Chat(Provider):
+    @property
+    def thinking_tokens(self) -> int:
+        """What a reply may use on top of its `max_tokens`."""
+        return 0
+
     @abstractmethod
     async def complete(self, ask: Ask) -> Reply: ...
 

@@ -20,6 +20,7 @@ class Entries(BaseModel):
     closed: bool = False
     calls: dict[str, int] = {}  # By step
     failures: dict[str, int] = {}
+    last_failure: dict[str, str] = {}
     waiting_since: dict[str, dict[str, float]] = {}
 
 
@@ -37,7 +38,8 @@ class Account:
             if entries.closed:
                 raise OverBudget("the run has ended")
             if exceeded := budget.exceeded_by(entries.spent, call):
-                raise OverBudget(f"another call would pass the budget {exceeded}")
+                why = f", after this: {entries.last_failure[step]}" if step in entries.last_failure else ""
+                raise OverBudget(f"another call would pass the budget {exceeded}{why}")
             entries.spent += call
             entries.calls[step] = entries.calls.get(step, 0) + 1
             return entries.calls[step]
@@ -61,9 +63,10 @@ class Account:
 
         self._update(change)
 
-    def count_failure(self, step: str) -> int:
+    def count_failure(self, step: str, message: str) -> int:
         def change(entries: Entries) -> int:
             entries.waiting_since.pop(step, None)
+            entries.last_failure[step] = message
             entries.failures[step] = entries.failures.get(step, 0) + 1
             return entries.failures[step]
 

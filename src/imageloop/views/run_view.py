@@ -91,7 +91,7 @@ class RunView:
 
     @property
     def can_change(self) -> bool:
-        return bool(self.run and self.run.played < MAX_ROUNDS and not self.run.out_of_budget)
+        return bool(self.run and self.run.played < MAX_ROUNDS and not self.run.spending.exhausted)
 
     @property
     def can_edit(self) -> bool:
