@@ -29,6 +29,7 @@ def test_a_batch_sorts_its_pictures_outlives_a_failed_row_and_pays_once(machine,
     results = [json.loads(line) for line in first.out.splitlines()]
     assert first.returncode == 1 and [each["id"] for each in results] == ["../up", "miss", "bad"]
     assert [each["state"] for each in results] == ["completed", "completed", "failed"]
+    assert "row 4 (bad): Failed" in first.err
     out = machine.folder / "out"
     table = list(csv.DictReader((out / "results.csv").open(encoding="utf-8-sig")))
     assert (table[0]["sku"], table[1]["file"]) == ("'=1+1", "not-accepted/miss.png") and "403" in table[2][

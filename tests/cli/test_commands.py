@@ -158,6 +158,8 @@ def test_cancel_and_review_take_effect_with_no_worker_up(machine, models):
 
     assert machine.run("cancel", "dropped", "--json").json["state"] == "cancelled"
     assert machine.run("review", "approved", "--pick", "1.1", "--json").json["accepted"]
+    ended = machine.run("review", "approved").err
+    assert "not waiting for a review" in ended and "--approve" not in ended
     assert models.count() == 6
 
 

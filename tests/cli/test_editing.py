@@ -55,6 +55,8 @@ def test_a_photo_is_edited_and_then_changed_in_a_box(tmp_path):
 
         assert run.finished().returncode == 0 == listed.returncode
     assert change.err.startswith("A change edits the picture.")
+    assert "Your turn: imageloop review mine --approve, --pick 2.1 " in run.err
+    assert "`imageloop result mine` saves" in listed.err
     assert "edited your picture into picture 1.1 with sandbox" in run.err
     assert "edited picture 1.1 into picture 2.1" in run.err and "cost so far 0.08" in run.err
     checks = len(run.json["best"]["checks"])

@@ -63,6 +63,12 @@ def test_a_flag_that_is_left_out_overrides_nothing():
     assert collected(request_flags(), []) == {}
 
 
+def test_rerun_claims_no_default_where_the_earlier_runs_value_holds():
+    run, rerun = (CliRunner().invoke(main, [name, "--help"]).output for name in ("run", "rerun"))
+
+    assert "Default: 3" in run and "Default: 3" not in rerun
+
+
 class Later(BaseModel):
     words: list[str] = []
     top_price: float | None = None

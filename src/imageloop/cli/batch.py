@@ -170,7 +170,8 @@ class Printer:
                 advance()
                 problem = self._once(row.problem if row.standing == "failed" else "")
                 if problem or not sys.stderr.isatty():
-                    say(f"{self.done}/{self.total} row {row.number}: {row.words}{problem and f': {problem}'}")
+                    how = f"{row.words}{problem and f': {problem}'}"
+                    say(f"{self.done}/{self.total} row {row.number} ({row.id}): {how}")
         await self._print_json(batch)
 
     async def summary(self, batch: Batch) -> int:

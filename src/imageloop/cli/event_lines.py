@@ -27,10 +27,15 @@ def lines_for(event: Event, run: Run | None) -> list[str]:
         case "problem":
             return [f"round {event.round}: {event.message}"]
         case "review" if run:
-            return [f"Your turn: imageloop review {quote(run.id)} --approve, --pick 1.1 or --change WORDS"]
+            return [f"Your turn: {how_to_answer(run.id, run.best)}"]
         case "reviewed":
             return [f"The reviewer asks: {event.review.changes}" if event.review.changes else "Approved."]
     return []
+
+
+def how_to_answer(run_id: str, best: Candidate | None) -> str:
+    place = f"{best.round}.{best.slot}" if best else "ROUND.SLOT"
+    return f"imageloop review {quote(run_id)} --approve, --pick {place} or --change WORDS"
 
 
 def story(run_id: str, events: list[Event]) -> list[str]:

@@ -15,13 +15,14 @@ TYPES = {"string": str, "integer": int, "number": float}
 
 
 def request_flags(
-    *names: str, without: tuple[str, ...] = ()
+    *names: str, without: tuple[str, ...] = (), show_defaults: bool = True
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Add flags for these fields; with no names, for all. Pass what they collect through `given`."""
 
     def add(command: Callable[..., Any]) -> Callable[..., Any]:
         for name in reversed(names or [name for name in FIELDS if name not in ("prompt", "rerun", *without)]):
-            command = flag_for(name, FIELDS[name])(command)
+            field = FIELDS[name] if show_defaults else FIELDS[name] | {"default": None}
+            command = flag_for(name, field)(command)
         return command
 
     return add

@@ -15,7 +15,7 @@ from imageloop.client import Client
 @id_argument
 @click.option("--from-round", type=int, help="The first round to draw anew. Default: the one after its last.")
 @click.option("--prompt", help="Other words than the run's own.")
-@request_flags()
+@request_flags(show_defaults=False)
 @new_id_option
 @out_option
 @json_option
@@ -31,7 +31,10 @@ async def rerun(
     detach: bool,
     **flags: Any,
 ) -> int:
-    """Start a new run that keeps an ended run's earlier rounds."""
+    """Start a new run that keeps an ended run's earlier rounds.
+
+    A flag that you leave out keeps that run's value.
+    """
     async with Client() as client:
         request = await client.rerun_request(run_id, from_round, **given(flags))
         return await run_request(client, request, new_id, out, as_json, detach)

@@ -71,7 +71,7 @@ async def _finish_open_runs(client: Client, embedded: Embedded, out: Path | None
                 say(f"Run {run_id}")
                 result = await follow(client, run_id, until_review=True)
                 if result.state == "running":
-                    say(f"After `imageloop review {quote(run_id)}`, `imageloop result` has its picture.")
+                    say(f"Once you approve it, `imageloop result {quote(run_id)}` saves the picture.")
                 else:
                     statuses.append(await deliver(client, result, out, as_json))
             await await_webhooks(client, ours)

@@ -2,11 +2,13 @@
 
 import re
 from contextlib import suppress
+from shlex import quote
 
 import click
 
 from imageloop.cli.common import async_command, id_argument, json_option, say
 from imageloop.cli.delivery import show
+from imageloop.cli.event_lines import how_to_answer
 from imageloop.cli.own_worker import status_once_handled
 from imageloop.client import Client
 from imageloop.domain.model import parse
@@ -63,9 +65,12 @@ async def review(
     async with Client() as client:
         if not approve and not pick and change is None:
             show(status := await client.status(run_id), as_json)
-            say("Answer with --approve, --pick 2.1 or --change WORDS. `imageloop report` shows the pictures.")
+            say(f"`imageloop report {quote(run_id)}` shows the pictures.")
             if status.review == "waiting":
+                say(f"Answer with: {how_to_answer(run_id, status.best)}")
                 say(EDITS if await _edits(client, run_id) else DRAWS_ANEW)
+            else:
+                say("It is not waiting for a review.")
             return
         asked = {"action": "approve"} if change is None else {"action": "change", "changes": change}
         answer = parse(Review, {**asked, **pick, "box": box})
@@ -77,7 +82,9 @@ async def review(
                 )
             say(EDITS if edits else DRAWS_ANEW)
         await client.review(run_id, answer)
-        show(await status_once_handled(client, run_id), as_json, rounds=False)
+        show(status := await status_once_handled(client, run_id), as_json, rounds=False)
+        if status.review == "approved":
+            say(f"`imageloop result {quote(run_id)}` saves the picture.")
 
 
 async def _edits(client: Client, run_id: str) -> bool:
