@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import transformers
 from PIL.Image import Image as Picture
+from transformers.image_transforms import center_to_corners_format
 
 from imageloop.domain.result import Box
 from imageloop.providers.local.chat_model import configuration, hardware
@@ -66,9 +67,14 @@ class ListDetector:
             size["shortest_edge"] = min(size["shortest_edge"], max(LEAST_SIDE, min(picture.size)))
         inputs = self.processor(images=picture, size=size, return_tensors="pt").to(self.model.device)
         with torch.inference_mode():
-            found = _in_pixels(self.processor, self.model(**inputs), picture)
+            outputs = self.model(**inputs)
+        # Each name's own score, as the best guess at a sheep may look more like a dog.
+        logits = _finite(outputs.logits[0])
+        has_class_for_nothing = logits.shape[1] > self.model.config.num_labels
+        scores = logits.softmax(1) if has_class_for_nothing else logits.sigmoid()
+        places = center_to_corners_format(outputs.pred_boxes[0]) * logits.new_tensor(picture.size * 2)
         return {
-            label: boxes_of(label, _detections(found, found["labels"] == number), picture.size, self.sure)
+            label: boxes_of(label, _detections(scores[:, number], places), picture.size, self.sure)
             for label, number in known.items()
         }
 
@@ -91,13 +97,17 @@ class WordsDetector:
         inputs = self.processor(images=picture, text=[known], return_tensors="pt").to(self.model.device)
         with torch.inference_mode():
             outputs = self.model(**inputs)
-        places = _in_pixels(self.processor.image_processor, outputs, picture)["boxes"]
-        scores, boxes = outputs.logits[0].sigmoid(), {}
+        scores, boxes = _finite(outputs.logits[0]).sigmoid(), {}
+        # The processor allows for OWLv2's padding.
+        places = self.processor.image_processor.post_process_object_detection(
+            outputs, threshold=-1, target_sizes=[(picture.height, picture.width)]
+        )[0]["boxes"]
         for number, label in enumerate(known):
             rivals = [at for at, other in enumerate(known) if at == number or _are_rivals(label, other)]
             own = scores[:, number] >= scores[:, rivals].amax(1)
-            found = _detections({"scores": scores[:, number], "boxes": places}, own)
-            boxes[label] = boxes_of(label, found, picture.size, self.sure)
+            boxes[label] = boxes_of(
+                label, _detections(scores[own, number], places[own]), picture.size, self.sure
+            )
         return boxes
 
 
@@ -133,13 +143,12 @@ def _are_rivals(one: str, other: str) -> bool:
     return first[-1:] == second[-1:] and bool(set(first) - set(second)) and bool(set(second) - set(first))
 
 
-def _in_pixels(processor: Any, outputs: Any, picture: Picture) -> Any:
-    if not outputs.logits.isfinite().all():
+def _finite(logits: Any) -> Any:
+    if not logits.isfinite().all():
         raise ValueError("its scores are not numbers")
-    sizes = [(picture.height, picture.width)]
-    return processor.post_process_object_detection(outputs, threshold=-1, target_sizes=sizes)[0]
+    return logits
 
 
-def _detections(found: Any, chosen: Any) -> list[Detection]:
-    chosen = chosen & (found["scores"] >= FAINT)
-    return list(zip(found["scores"][chosen].tolist(), found["boxes"][chosen].tolist(), strict=True))
+def _detections(scores: Any, places: Any) -> list[Detection]:
+    kept = scores >= FAINT
+    return list(zip(scores[kept].tolist(), places[kept].tolist(), strict=True))
