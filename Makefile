@@ -21,7 +21,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 # GENEVAL names an outcomes.jsonl of recorded verdicts; docs/speed.md has its format.
-bench: .venv/has-dev
+bench: .venv/has-slow
 	$(BIN)/python -m bench $(if $(GENEVAL),--outcomes $(GENEVAL))
 
 $(BIN)/python:

@@ -5,7 +5,19 @@ import asyncio
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ["pictures", "one_gpu", "overhead", "limits", "crashes", "strategies", "search", "scale", "wide"]
+NAMES = [
+    "pictures",
+    "one_gpu",
+    "overhead",
+    "limits",
+    "crashes",
+    "mending",
+    "search",
+    "grid",
+    "scale",
+    "wide",
+    "photos",
+]
 
 
 async def main():

@@ -4,11 +4,11 @@ The loop's own decisions choose each picture, one a round, with no Temporal betw
 """
 
 import math
+import random
 import statistics
 from functools import cache
 
 from bench.rig import Figure
-from bench.strategies import prompts
 from imageloop import pictures
 from imageloop.domain.events import Drawn, Judged, Started
 from imageloop.domain.messages import Plan
@@ -18,7 +18,7 @@ from imageloop.prompting.checklist import write_checks
 from imageloop.providers.capabilities import describe
 from imageloop.providers.factory import open_services
 from imageloop.sandbox import canvas, editor
-from imageloop.sandbox.scene import wants
+from imageloop.sandbox.scene import COLOURS, FORMS, Want, wants
 from imageloop.settings import Settings
 from imageloop.workflows import decisions, inputs
 
@@ -26,6 +26,16 @@ PROMPTS, BUDGET, SIZE = 1000, 4, (160, 160)
 RATES = [0, 0.2, 0.4, 0.6, 0.8, 1]
 
 paint, look = cache(canvas.paint), cache(canvas.look)
+
+
+def prompts(count):
+    chance = random.Random(3)
+    for _ in range(count):
+        pairs = zip(chance.sample(FORMS, chance.randint(1, 2)), chance.sample(list(COLOURS), 2), strict=False)
+        things = [
+            Want(*pair, chance.choice([None, 2, 3]), chance.choice([None, "left", "right"])) for pair in pairs
+        ]
+        yield " and ".join(map(str, things))
 
 
 def shows(words, picture):

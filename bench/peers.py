@@ -23,7 +23,7 @@ with workflow.unsafe.imports_passed_through():
 
     from imageloop.pictures import shrink, to_jpeg
 
-CRITIC_SIDE = 768
+CRITIC_SIDE = 1024  # As for imageloop's own one score
 REFINE = (
     "You write prompts for Stable Diffusion XL. Turn the request into a detailed prompt and a negative "
     "prompt. If there is feedback on an earlier prompt, fix what it names. "

@@ -15,6 +15,8 @@ from temporalio.client import Client
 
 from tests.support.machine import ROOT, Machine
 
+CACHED_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # As after an installation
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -39,7 +41,10 @@ def ratio(name, ours, theirs, unit, **target):
 
 @contextmanager
 def machine(**variables):
-    with tempfile.TemporaryDirectory() as folder, Machine(Path(folder), **variables) as fresh:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Machine(Path(folder), **CACHED_BYTECODE | variables) as fresh,
+    ):
         yield fresh
 
 

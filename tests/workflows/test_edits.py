@@ -108,8 +108,8 @@ async def test_a_reviewers_change_edits_the_box_of_the_picture_they_chose_and_is
 async def test_an_ended_runs_picture_can_be_changed_by_a_rerun(client):
     first = await client.run("a mug", candidates=1)
     change = {"action": "change", "changes": "make it blue"}
-    result = await client.run(
-        "a mug", candidates=1, rerun={"id": first.id, "from_round": 2, "change": change}
+    result = await client.result(
+        await client.submit(await client.rerun_request(first.id, change="make it blue"))
     )
 
     assert (result.accepted, result.best.round, result.best.parent) == (True, 2, first.best.image)

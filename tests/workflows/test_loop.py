@@ -38,7 +38,7 @@ async def test_the_critic_sees_the_pixels_and_the_users_words_but_not_the_refine
     (url,) = [
         part["image_url"]["url"] for part in call.json["messages"][-1]["content"] if "image_url" in part
     ]
-    assert Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).size == (448, 448)
+    assert Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).size == (1024, 1024)
 
 
 async def test_the_best_picture_is_delivered_rather_than_the_last(client, models):
@@ -56,11 +56,11 @@ async def test_each_round_has_its_threshold_and_the_last_repeats(client, models)
     assert (result.accepted, result.best.round, result.best.score) == (True, 3, 0.6)
 
 
-async def test_checklist_asks_the_request_the_users_checks_and_the_written_ones_in_one_call(client, models):
+async def test_checklist_asks_the_users_checks_and_the_written_ones_in_one_call(client, models):
     result = await client.run(CAT, must=["rain"], avoid=["a dog"], candidates=1)
 
     questions = [check.question for check in result.best.checks]
-    assert [CAT in questions[0], "rain" in questions[1], "a dog" in questions[2]] == [True] * 3
+    assert any("rain" in each for each in questions) and 'Is the image free of "a dog"?' in questions
     assert "Is the cat red?" in questions
     assert (result.accepted, models.count("critique"), models.count("checks")) == (True, 1, 1)
     assert "a dog" in result.best.negative_prompt
@@ -90,7 +90,7 @@ async def test_different_misses_are_bad_luck_and_need_no_rewrite(client, models)
 async def test_the_same_picture_again_leads_to_a_rewrite(client, models):
     models.script("generate", picture(png(1)))
     models.script("critique", answered("red"))
-    result = await client.run(CAT, max_rounds=2)
+    result = await client.run(CAT, max_rounds=2, candidates=2)
 
     assert result.rounds[1].reason == "the same picture came back"
 
@@ -98,7 +98,7 @@ async def test_the_same_picture_again_leads_to_a_rewrite(client, models):
 async def test_the_first_to_pass_ends_the_round_and_the_other_call_is_stopped(client, models):
     stopped = []
     models.script("generate", lambda call: stopped.append(hung_up(call, 60)), models.usual)
-    result = await client.run(CAT)
+    result = await client.run(CAT, candidates=2)
 
     assert (result.accepted, scores(result), models.count("critique")) == (True, [1.0], 1)
     while not stopped:

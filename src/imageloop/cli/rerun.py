@@ -15,6 +15,7 @@ from imageloop.client import Client
 @id_argument
 @click.option("--from-round", type=int, help="The first round to draw anew. Default: the one after its last.")
 @click.option("--prompt", help="Other words than the run's own.")
+@click.option("--change", metavar="WORDS", help="Edit its best picture as these words say, or draw it anew.")
 @request_flags(show_defaults=False)
 @new_id_option
 @out_option
@@ -25,6 +26,7 @@ from imageloop.client import Client
 async def rerun(
     run_id: str,
     from_round: int | None,
+    change: str | None,
     new_id: str | None,
     out: Path | None,
     as_json: bool,
@@ -36,5 +38,5 @@ async def rerun(
     A flag that you leave out keeps that run's value.
     """
     async with Client() as client:
-        request = await client.rerun_request(run_id, from_round, **given(flags))
+        request = await client.rerun_request(run_id, from_round, change=change, **given(flags))
         return await run_request(client, request, new_id, out, as_json, detach)

@@ -73,8 +73,13 @@ class Client(ReadingClient, PicturesClient):
             raise Conflict(f"run {run_id} is not waiting for a review")
         await (await self.cluster()).review(run_id, review)
 
-    async def rerun_request(self, run_id: str, from_round: int | None = None, **changes: Any) -> Request:
-        """The request for a run that keeps this one's rounds before `from_round`; by default, all of them."""
+    async def rerun_request(
+        self, run_id: str, from_round: int | None = None, *, change: str | None = None, **changes: Any
+    ) -> Request:
+        """The request for a run that keeps this one's rounds before `from_round`; by default, all of them.
+
+        `change` is asked of the best kept picture, as a reviewer would.
+        """
         status = await self.status(run_id)
         if status.state == "running":
             raise Conflict(f"run {run_id} is still open; cancel it or let it end first")
@@ -89,7 +94,10 @@ class Client(ReadingClient, PicturesClient):
         if changes.get("strategy") == "classic":
             kept.pop("candidates", None)
         changes = await self.with_uploads(changes)
-        return parse(Request, kept | changes | {"rerun": {"id": run_id, "from_round": from_round}})
+        review = None if change is None else {"action": "change", "changes": change}
+        return parse(
+            Request, kept | changes | {"rerun": {"id": run_id, "from_round": from_round, "change": review}}
+        )
 
     async def setup(self) -> Setup | None:
         """What the models for this client's runs can do and cost; None if only far-away workers know."""

@@ -32,9 +32,7 @@ def listed_things(brief: Brief) -> list[Question]:
     if len(things) < 2 or not all(things) or brief.changes or brief.has_image:
         return []
     return [
-        Question(
-            kind="object", quote=thing[0], question=f'Does this image show "{thing[0]}"?', subject=thing[1]
-        )
+        Question(kind="object", quote=thing[0], question=f"Is there {thing[0]}?", subject=thing[1])
         for thing in filter(None, things)
     ]
 

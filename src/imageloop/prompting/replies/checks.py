@@ -26,7 +26,10 @@ def read_checks(reply: Reply) -> Written:
         raise Unreadable('"checks" must be a list of objects, each with a kind, a quote and a question')
     if len(offered) > 4 * MAX_OFFERED:
         raise Unreadable("it held far too many checks")
-    return Written(list(map(_check, offered)), strings(found, "replaced"), strings(found, "steering") or ())
+    checks = list(map(_check, offered))
+    if checks and not any(check.kind for check in checks):  # A weak model fills in the form with chatter.
+        raise Unreadable("each check needs one of the kinds")
+    return Written(checks, strings(found, "replaced"), strings(found, "steering") or ())
 
 
 def _has_a_question(offered: Any) -> bool:
