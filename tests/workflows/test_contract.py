@@ -119,6 +119,7 @@ async def test_a_failed_run_may_be_started_again_and_is_listed_once(client, mode
 
 
 @pytest.mark.timeout(280)
+@pytest.mark.slow
 async def test_the_largest_legal_run_fits_temporals_limits(client, models):
     def words(first, length):
         return "".join(chr(0x4E00 + (first * 211 + index) % 20000) for index in range(length))
