@@ -16,6 +16,7 @@ from imageloop.settings import load_settings
 
 SIZES = {"small": ((640, 480), "1200x630"), "large": ((8660, 5774), "6000x4000")}
 ONCE = {"max_rounds": 1, "candidates": 1}
+A_MEGAPIXEL = {"IMAGELOOP_GENERATOR__SIZES": "1024x1024,1216x832"}  # As a real model draws
 LOCATOR = {"IMAGELOOP_LOCATOR__MODEL": "facebook/detr-resnet-50"}
 
 
@@ -68,7 +69,7 @@ async def features(host, web, client, scale):
 
 
 async def located(host, web, client, scale):
-    ways = await each_way(host, web, client, "two red kites", size=SIZES[scale][1])
+    ways = await each_way(host, web, client, "a kite and a cat", size=SIZES[scale][1])
     return {f"fitting and locating, {way}": action for way, action in ways.items()}
 
 
@@ -77,7 +78,7 @@ async def raise_for_status(response):
 
 
 async def compared(actions_for, **variables):
-    with machine(IMAGELOOP_PROFILE="sandbox", **variables) as host:
+    with machine(IMAGELOOP_PROFILE="sandbox", **A_MEGAPIXEL, **variables) as host:
         hooks = {"response": [raise_for_status]}
         web = httpx.AsyncClient(base_url=host.serve().url, timeout=300, event_hooks=hooks)
         async with web, Client(load_settings(home=host.home)) as client:

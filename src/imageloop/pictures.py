@@ -146,5 +146,7 @@ def to_jpeg(picture: Pillow.Image, quality: int = 90) -> bytes:
 
 def to_png(picture: Pillow.Image) -> bytes:
     buffer = io.BytesIO()
-    picture.save(buffer, "PNG", compress_level=1, icc_profile=None)
+    picture.save(
+        buffer, "PNG", compress_level=1, compress_type=zlib.Z_RLE, icc_profile=None
+    )  # Quicker and smaller
     return buffer.getvalue()
