@@ -197,4 +197,4 @@ def _holds(question, verdict):
         if question == check_for(requirement)["question"]:
             # Where each part was seen by most, but not all by the same ones, the picture fails them all.
             return verdict["correct"] or (share > 0.5 and min(verdict["requirements"].values()) <= 0.5)
-    return verdict["correct"] or "extra limbs" in question
+    return "extra limbs" in question  # What is left is the opposite of a position.
