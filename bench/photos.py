@@ -41,7 +41,8 @@ async def each_way(host, web, client, prompt, **fields):
     execute = await raw_client(host)
     request = {"prompt": prompt} | ONCE | fields
     flags = [
-        word for name, value in (ONCE | fields).items() for word in (f"--{name.replace('_', '-')}", value)
+        f"--{name.replace('_', '-')}={value[0] if isinstance(value, list) else value}"
+        for name, value in (ONCE | fields).items()
     ]
     return {
         "CLI": lambda: command(host, "run", prompt, *flags),
@@ -69,7 +70,7 @@ async def features(host, web, client, scale):
 
 
 async def located(host, web, client, scale):
-    ways = await each_way(host, web, client, "a kite and a cat", size=SIZES[scale][1])
+    ways = await each_way(host, web, client, "a red circle", size=SIZES[scale][1], avoid=["kite"])
     return {f"fitting and locating, {way}": action for way, action in ways.items()}
 
 

@@ -22,7 +22,7 @@ async def features(host, web, client, temporal, size):
     picture = host.home / run.best.image.uri
 
     async def batch():
-        rows = (json.dumps({"prompt": "a red circle", "id": str(uuid.uuid4())}) for _ in range(many))
+        rows = (json.dumps({"prompt": f"a red circle, {uuid.uuid4()}"}) for _ in range(many))
         (host.folder / "rows.jsonl").write_text("\n".join(rows))
         await command(host, "batch", "rows.jsonl", "--out", "out")
 
