@@ -5,7 +5,7 @@ import random
 from bench.rig import Figure, machine, medians, ratio, timed
 from imageloop.client import Client
 from imageloop.config.settings import load_settings
-from imageloop.storage.runs import manifest_key
+from imageloop.storage.manifests import manifest_key
 from tests.support.stored import ENDINGS, manifest_of, store_picture
 
 WORDS = "red blue oak linen mug chair lamp studio morning light marble table soft shadow wide angle".split()  # noqa: SIM905

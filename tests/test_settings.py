@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from imageloop import BadSettings
-from imageloop.config.roles import HELPERS, ROLES, Role
+from imageloop.config.roles import ROLES, Role
 from imageloop.config.settings import Settings, load_settings
+from imageloop.domain.setup import HELPERS
 from imageloop.providers.capabilities import describe
 from tests.support.machine import ROOT
 

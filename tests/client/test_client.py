@@ -9,7 +9,7 @@ from temporalio.client import WorkflowFailureError
 from imageloop import BadInput, Client, Conflict, ImageLoopError, Review
 from imageloop.cli.delivery import deliver
 from imageloop.config.settings import load_settings
-from imageloop.storage.runs import manifest_key
+from imageloop.storage.manifests import manifest_key
 from tests.support.stored import store_run
 from tests.support.wire import png
 

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from imageloop import BadInput, Client
 from imageloop.cli.list import list_runs
 from imageloop.domain.phrases import standing
-from imageloop.storage.runs import manifest_key
+from imageloop.storage.manifests import manifest_key
 from tests.support.machine import ROOT
 from tests.support.stored import store_run
 

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from imageloop.storage.runs import manifest_key
+from imageloop.storage.manifests import manifest_key
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from imageloop import Client, ImageLoopError, ImageLoopPlugin
 from imageloop.domain.run import Run
 from imageloop.storage.batches import Records
 from imageloop.storage.folder import FolderStore
-from imageloop.storage.runs import manifest_key
+from imageloop.storage.manifests import manifest_key
 from imageloop.views.reports import run_report
 from imageloop.worker.replaying import load_history, replay_history
 from imageloop.workflows import decisions

@@ -3,7 +3,8 @@
 from collections.abc import Container, Iterator
 from itertools import count
 
-from imageloop.storage.runs import Archive, manifest_key, work_folder
+from imageloop.storage.manifests import manifest_key
+from imageloop.storage.runs import Archive, work_folder
 
 NOBODY = b"-"
 

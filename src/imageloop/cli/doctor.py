@@ -9,9 +9,10 @@ import click
 
 from imageloop.cli.common import FAILED, async_command, json_option, print_json, profile_option
 from imageloop.client import Client
-from imageloop.config.roles import ROLES, Role, RoleName
+from imageloop.config.roles import ROLES, Role
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.phrases import counted
+from imageloop.domain.setup import RoleName
 from imageloop.domain.text import one_line
 from imageloop.errors import BadSettings, ImageLoopError, Unavailable
 from imageloop.providers.base import Generator

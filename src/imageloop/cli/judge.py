@@ -23,11 +23,11 @@ from imageloop.cli.common import (
 from imageloop.cli.flags import given, request_flags
 from imageloop.cli.judge_table import cases_in
 from imageloop.cli.progress_bar import progress_bar
-from imageloop.config.roles import RoleName
 from imageloop.config.settings import load_settings
 from imageloop.domain.model import parse
 from imageloop.domain.phrases import nearness
 from imageloop.domain.request import Request
+from imageloop.domain.setup import RoleName
 from imageloop.domain.text import one_line
 from imageloop.domain.verdicts import with_seen
 from imageloop.errors import BadInput, BadSettings

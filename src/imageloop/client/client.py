@@ -20,14 +20,14 @@ from imageloop.domain.messages import Manifest
 from imageloop.domain.model import parse
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.phrases import SANDBOX_NOTE
-from imageloop.domain.request import Named, Request, Review
+from imageloop.domain.request import PICTURE_URI, Named, Request, Review
 from imageloop.domain.result import Image, Status
 from imageloop.domain.setup import Setup
 from imageloop.errors import BadInput, Conflict, NotFound, RunFailed, Unavailable
 from imageloop.storage import open_store, setups
 from imageloop.storage.batches import Records
 from imageloop.storage.files import write_file
-from imageloop.storage.runs import PICTURE_URI, Archive
+from imageloop.storage.runs import Archive
 
 if TYPE_CHECKING:
     import temporalio.client

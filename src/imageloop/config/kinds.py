@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from imageloop.config.roles import Kind, RoleName
-from imageloop.domain.setup import draws
+from imageloop.config.roles import Kind
+from imageloop.domain.setup import RoleName, draws
 
 OVH_CHAT_URL = "https://oai.endpoints.kepler.ai.cloud.ovh.net/v1"
 OVH_SD_URL = "https://stable-diffusion-xl.endpoints.kepler.ai.cloud.ovh.net/api/text2image"

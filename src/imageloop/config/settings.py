@@ -24,12 +24,10 @@ from imageloop.config.kinds import (
     kinds_for,
 )
 from imageloop.config.roles import (
-    HELPERS,
     ROLES,
     ChatSettings,
     DrawingSettings,
     Role,
-    RoleName,
     RoleSettings,
     checked_key,
     checked_url,
@@ -37,7 +35,7 @@ from imageloop.config.roles import (
 )
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.request import MODEL_NAME
-from imageloop.domain.setup import is_named, prefix_of
+from imageloop.domain.setup import HELPERS, RoleName, is_named, prefix_of
 from imageloop.domain.text import one_line
 from imageloop.errors import BadSettings
 

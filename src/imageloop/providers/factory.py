@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from imageloop.config.roles import Role, RoleName
+from imageloop.config.roles import Role
 from imageloop.config.settings import Settings
+from imageloop.domain.setup import RoleName
 from imageloop.providers import chat_for, generator_for, locator_for
 from imageloop.providers.base import Chat, Generator, Locator, Provider
 from imageloop.providers.functions import Function, provider_for_function

@@ -21,11 +21,11 @@ from imageloop.activities.paid.in_flight import StepsInFlight
 from imageloop.activities.resources import Resources
 from imageloop.client import Client
 from imageloop.client.deployment import InWorker
-from imageloop.config.roles import HELPERS, ROLES, Role, RoleName
+from imageloop.config.roles import ROLES, Role
 from imageloop.config.settings import Settings, load_settings
 from imageloop.domain.messages import Plan, Tries
 from imageloop.domain.names import TASK_QUEUE
-from imageloop.domain.setup import Setup, is_named
+from imageloop.domain.setup import HELPERS, RoleName, Setup, is_named
 from imageloop.nexus import ImageLoopHandler
 from imageloop.providers.capabilities import SLOW_RATE, describe, known_roles
 from imageloop.providers.factory import Services, open_services
