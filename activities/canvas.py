@@ -66,10 +66,9 @@ class Canvas:
             return data, image, warnings
         if signed:
             warnings.append(labels.CREDENTIALS_DROPPED)
-        data = changed or data
-        data = labels.labelled(
-            data, pictures.describe(data), labels.COMPOSITE if self.from_a_photo else labels.DRAWN
-        )
+        if changed:
+            data, image = changed, pictures.describe(changed)
+        data = labels.labelled(data, image, labels.COMPOSITE if self.from_a_photo else labels.DRAWN)
         return data, pictures.describe(data), warnings
 
     def _room(self, drawn: bytes = b"") -> AbstractContextManager[None]:

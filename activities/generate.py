@@ -68,8 +68,12 @@ async def _draw(
     await generator.learn()
     if order.transparent and not generator.transparency:
         raise Rejected(f"{role.label} can't draw a transparent background")
-    canvas = await with_store(Canvas, step, generator, archive)
-    order = await with_store(canvas.order, order)
+
+    def prepare(plain: Order) -> tuple[Canvas, Order]:
+        canvas = Canvas(step, generator, archive)
+        return canvas, canvas.order(plain)
+
+    canvas, order = await with_store(prepare, order)
     service.has_job = lambda: generator.has_job(order)
     service.keeps_job = generator.keeps_job(order)
     try:

@@ -42,7 +42,7 @@ def ratio(name, ours, theirs, unit, **target):
 @contextmanager
 def machine(**variables):
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         Machine(Path(folder), **CACHED_BYTECODE | variables) as fresh,
     ):
         yield fresh

@@ -11,56 +11,43 @@ from temporalio.exceptions import ApplicationError, CancelledError
 
 from imageloop.domain import widths
 from imageloop.domain.events import AwaitingReview, Event, Problem, Reviewed
-from imageloop.domain.messages import Draw, Judge, Plan, Step
-from imageloop.domain.model import parse
-from imageloop.domain.names import WORKFLOW
-from imageloop.domain.request import Review
+from imageloop.domain.messages import Draw, Plan, Step
+from imageloop.domain.request import Request, Review
 from imageloop.domain.result import Candidate, Status, StopReason
-from imageloop.domain.reviews import check_review
 from imageloop.domain.run import Run, portable
-from imageloop.errors import ImageLoopError
-from imageloop.workflows import decisions, format1, inputs, labels, records
+from imageloop.workflows import decisions, inputs, labels
 from imageloop.workflows.steps import Steps
-from imageloop.workflows.tasks import cancel_is_a_request, stop
-from imageloop.workflows.webhook import send_webhook
+from imageloop.workflows.tasks import stop
 
 SEEDED_WAIT_SECONDS = 2
 
 
-@workflow.defn(name=WORKFLOW)
-class ImageLoop:
+class Loop:
     state: Run
-    steps: Steps
 
-    def __init__(self) -> None:
-        self.plan = Plan()
+    def __init__(self, steps: type[Steps] = Steps) -> None:
+        self.steps = steps(self.show)
         self.halted: StopReason | None = None
         self.answer: Review | None = None
         self.ignored = ""  # Why the last signal was
+        self.result: Status | None = None
         self.in_batch = bool(labels.batch())
 
-    # Untyped arguments, because one that Temporal can't decode would leave the run hanging.
-    @workflow.run
-    @cancel_is_a_request
-    async def run(self, raw: Any = None, *extra: Any) -> dict[str, Any]:
-        self.plan = await records.open_run(raw, extra)
+    async def run(self, request: Request) -> Status:
+        await self.steps.open_run(request)
         if self.plan.finished:
-            return self.plan.finished.model_dump(mode="json")
-        self.begin()
+            self.result = self.plan.finished
+            return self.result
+        self.state = Run(workflow.info().workflow_id, self.plan.events)
+        await self.steps.announce(*self.plan.events)
+        labels.file_under_batch(self.plan)
 
         reason = await self.search()
-        while self.state.request.review and self.state.best and not self.state.refusal:
+        while request.review and self.state.best and not self.state.refusal:
             if ending := await self.await_review():
                 return await self.close(ending)
             reason = await self.search()
         return await self.close(reason)
-
-    def begin(self) -> None:
-        self.state, self.steps = (
-            Run(workflow.info().workflow_id, self.plan.events),
-            Steps(self.plan, self.show),
-        )
-        labels.file_under_batch(self.plan)
 
     async def search(self) -> StopReason:
         clock = asyncio.create_task(self.watch_the_clock())
@@ -73,19 +60,21 @@ class ImageLoop:
 
     async def play_round(self, number: int) -> None:
         why = decisions.rewrite_reason(self.state)
-        refining = [asyncio.create_task(self.refine(number, why))] if why else []
+        refining = asyncio.create_task(self.refine(number, why)) if why else None
         # The checks are written meanwhile. Their kinds say how many pictures are worth drawing.
-        listing = [] if format1.applies() else [asyncio.create_task(self.list_checks(number))]
-        if refining:
-            await self.race(refining)
-        if not (refining and (self.halted or decisions.generator_failure(self.state))):
-            listing = listing or [asyncio.create_task(self.list_checks(number))]
-            slots = range(
-                1, min(self.fixed_width(number) or widths.WORTH_TRYING, self.state.images_left(number)) + 1
-            )
-            attempts = [asyncio.create_task(self.attempt(number, slot, listing)) for slot in slots]
-            await self.race(attempts, won=lambda: self.passed(number))
-        await stop(listing)
+        listing = asyncio.create_task(self.list_checks(number))
+        if not refining or await self.can_draw_after(refining):
+            await self.draw_and_judge(number, listing)
+        await stop([listing])
+
+    async def can_draw_after(self, refining: asyncio.Task[None]) -> bool:
+        await self.race([refining])
+        return not (self.halted or decisions.generator_failure(self.state))
+
+    async def draw_and_judge(self, number: int, listing: asyncio.Task[None]) -> None:
+        width = min(self.fixed_width(number) or widths.WORTH_TRYING, self.state.images_left(number))
+        attempts = [asyncio.create_task(self.attempt(number, slot, listing)) for slot in range(1, width + 1)]
+        await self.race(attempts, won=lambda: self.passed(number))
 
     async def refine(self, number: int, why: str) -> None:
         await self.take(inputs.refine(self.state, self.plan, number, why))
@@ -93,26 +82,21 @@ class ImageLoop:
     async def list_checks(self, number: int) -> None:
         if decisions.needs_checks(self.state):
             listed = await self.take(inputs.list_checks(self.state, number))
-            if isinstance(listed, Problem) and not (
-                format1.applies() or self.state.refusal
-            ):  # Some checks need no model.
+            if isinstance(listed, Problem) and not self.state.refusal:  # Some checks need no model.
                 await self.take(inputs.list_checks(self.state, number, ask_model=False))
 
-    async def attempt(self, number: int, slot: int, listing: list[asyncio.Task[None]]) -> None:
-        if not (
-            await self.is_worth_drawing(number, slot, listing) and (picture := await self.draw(number, slot))
-        ):
+    async def attempt(self, number: int, slot: int, listing: asyncio.Task[None]) -> None:
+        if not await self.is_worth_drawing(number, slot, listing):
             return
-        await workflow.wait(listing)
-        waited = await format1.waited_for_a_verdict(self.state, lambda: self.steps.count(Judge) > 0)
-        if not (waited and self.passed(number)):
+        if picture := await self.draw(number, slot):
+            await workflow.wait([listing])
             await self.judge(picture)
 
-    async def is_worth_drawing(self, number: int, slot: int, listing: list[asyncio.Task[None]]) -> bool:
+    async def is_worth_drawing(self, number: int, slot: int, listing: asyncio.Task[None]) -> bool:
         state = self.state
         if self.fixed_width(number) or (slot == 1 and state.request.seed is None):
             return True
-        await workflow.wait(listing)
+        await workflow.wait([listing])
         if slot > widths.chosen_width(state, number, self.plan.recent):
             return False
         if state.setup_for(number).one_at_a_time:  # Each is drawn while the one before is judged.
@@ -123,7 +107,8 @@ class ImageLoop:
 
     async def draw(self, number: int, slot: int) -> Candidate | None:
         for redraw in itertools.count():
-            if self.halted or self.state.images_left(number) <= (self.steps.count(Draw) if redraw else 0):
+            promised = self.steps.count(Draw) if redraw else 0  # A round's width allows for its first draws.
+            if self.halted or self.state.images_left(number) <= promised:
                 break
             event = await self.take(inputs.draw(self.state, self.plan, number, slot, redraw))
             if not (isinstance(event, Problem) and decisions.draws_again(self.state, event)):
@@ -139,10 +124,7 @@ class ImageLoop:
         await self.race([asyncio.create_task(self.judge(picture)) for picture in kept])
 
     def fixed_width(self, number: int) -> int | None:
-        request = self.state.request
-        if format1.applies():
-            return 1 if request.strategy == "classic" else request.candidates or self.plan.candidates
-        return widths.fixed_width(request, self.state.setup_for(number), in_batch=self.in_batch)
+        return widths.fixed_width(self.state.request, self.state.setup_for(number), in_batch=self.in_batch)
 
     async def race(self, tasks: list[asyncio.Task[Any]], won: Callable[[], bool] = lambda: False) -> None:
         def over() -> bool:
@@ -164,7 +146,7 @@ class ImageLoop:
             return "cancelled"
         self.halted = None  # max_seconds bounds the work, not the reviewer.
         await self.announce(AwaitingReview(at=workflow.now(), round=self.state.played))
-        await records.tell_batch()
+        await self.steps.tell_batch()
         with suppress(TimeoutError):
             await workflow.wait_condition(
                 lambda: bool(self.answer or self.halted),
@@ -177,26 +159,24 @@ class ImageLoop:
         self.answer = None
         if answer.action == "approve":
             return "accepted"
-        await records.tell_batch()
+        await self.steps.tell_batch()
         return None
 
-    async def close(self, reason: StopReason) -> dict[str, Any]:
+    async def close(self, reason: StopReason) -> Status:
         self.record(decisions.ending(self.state, reason, workflow.now()))
-        status = await records.close_run(self.state, self.plan)
-        self.plan = self.plan.model_copy(update={"finished": status})
+        self.result = status = await self.steps.close_run(self.state)
         labels.file_under_outcome(status, self.plan)
         if url := self.state.request.callback_url:
-            await send_webhook(url, status)
+            await self.steps.send_webhook(url, status)
         if status.error:
             raise ApplicationError(status.error, type="RunFailed", non_retryable=True)
-        if status.state == "cancelled" and self.halted == "cancelled" and not format1.applies():
+        if status.state == "cancelled" and self.halted == "cancelled":
             raise CancelledError
-        return status.model_dump(mode="json")
+        return status
 
     async def take(self, step: Step) -> Event:
         budget = inputs.budget(self.state, in_batch=self.in_batch)
-        reviews = 0 if format1.applies() else self.state.reviews
-        event = await self.steps.take(step.model_copy(update={"budget": budget, "reviews": reviews}))
+        event = await self.steps.take(step.updated(budget=budget, reviews=self.state.reviews))
         if isinstance(event, Problem):
             await self.announce(event)
         else:
@@ -205,7 +185,7 @@ class ImageLoop:
 
     async def announce(self, event: Event) -> None:
         self.record(event)
-        await records.announce(event)
+        await self.steps.announce(event)
 
     def record(self, event: Event) -> None:
         self.state.apply(event)
@@ -218,43 +198,21 @@ class ImageLoop:
         workflow.set_current_details(labels.ignored(self.ignored) + details)
 
     async def watch_the_clock(self) -> None:
-        # A batch's row may wait long for its turn, so there the steps count their own seconds.
-        if (seconds := self.state.request.max_seconds) and (not self.in_batch or format1.applies()):
+        if seconds := self.time_limit():
             await workflow.sleep(seconds, summary="max_seconds")
             self.halted = self.halted or "budget"
 
-    def on_cancel(self) -> None:
-        self.halted = "cancelled"
+    def time_limit(self) -> float | None:
+        """A batch's row may wait long for its turn, so there the steps count their own seconds."""
+        return None if self.in_batch else self.state.request.max_seconds
 
-    @workflow.query
-    def status(self) -> dict[str, Any]:
-        if self.plan.finished or not self.plan.events:
-            status = self.plan.finished or Status(id=workflow.info().workflow_id, prompt="", state="running")
-        else:
-            status = portable(self.state.status())
-        return status.model_dump(mode="json")
+    @property
+    def plan(self) -> Plan:
+        return self.steps.plan
 
-    @workflow.update(name="review")
-    def review(self, raw: Any = None) -> None:
-        self.answer, self.ignored = parse(Review, raw), ""
-
-    @review.validator
-    def check_review(self, raw: Any = None) -> None:
-        if not self.plan.events or self.answer:
-            raise ApplicationError("this run is not waiting for a review", type="Conflict")
-        try:
-            check_review(self.state, parse(Review, raw))
-        except ImageLoopError as error:
-            raise ApplicationError(str(error), type=type(error).__name__) from None
-
-    @workflow.signal(name="review")
-    def review_without_reply(self, raw: Any = None, *_extra: Any) -> None:
-        """The same as the update, for when no worker is up. A wrong answer is only shown."""
-        try:
-            self.check_review(raw)
-        except ApplicationError as error:
-            self.ignored = error.message
-            if self.plan.events:
-                self.show()
-        else:
-            self.review(raw)
+    def status(self) -> Status:
+        if self.result:
+            return self.result
+        if not self.plan.events:
+            return Status(id=workflow.info().workflow_id, prompt="", state="running")
+        return portable(self.state.status())

@@ -10,9 +10,7 @@ from temporalio.common import VersioningBehavior
 
 from imageloop.domain import names
 from imageloop.workflows.batch import ImageBatch
-from imageloop.workflows.loop import ImageLoop
-from imageloop.workflows.store_calls import PicturePiece, RecordFile
-from imageloop.workflows.webhook import Webhook
+from imageloop.workflows.definitions import ImageLoop, PicturePiece, RecordFile, Webhook
 
 
 @workflow.defn(name=names.WORKFLOW, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)

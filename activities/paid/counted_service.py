@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import TypeAdapter
@@ -19,7 +18,7 @@ from imageloop.errors import OverBudget
 from imageloop.providers.base import Ask, Chat, Odds, Reply
 from imageloop.providers.errors import ProviderError, Rejected
 from imageloop.providers.service import P, Service
-from imageloop.storage.accounts import Crowded
+from imageloop.storage.accounts import Entries
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ class CountedService(Service[P]):
         super().__init__(service.provider, service.limits)
         self.account, self.step, self.flight = flight.account, step, flight
         self.asked, self.seconds = 0, 0.0
-        self._settling: list[asyncio.Task[None]] = []
+        self._settling: asyncio.Task[Entries] | None = None  # Of the last call
         self._ask: Ask | None = None  # The next chat call's
         self.has_job: Callable[[], Awaitable[bool]] = _no  # Whether a job is out that is paid for already
         self.keeps_job = False
@@ -53,6 +52,9 @@ class CountedService(Service[P]):
     async def send(self, work: Callable[[P], Awaitable[T]]) -> T:
         name, role = activity.info().activity_id, self.role
         with self.flight.calling():
+            if self._settling:
+                await self._settling
+                self._settling = None
             charge, tries = await self._charge(name)
             try:
                 if tries > self.asked + role.attempts + MAX_LOST_TRIES:
@@ -64,15 +66,16 @@ class CountedService(Service[P]):
                 if not error.billed:
                     await with_store(self.account.refund, name, Usage() if await self.has_job() else charge)
                 raise
-            if isinstance(reply, Reply | Odds):
-                tokens = reply.input_tokens, reply.output_tokens if isinstance(reply, Reply) else 0
-                used = Usage(input_tokens=tokens[0], output_tokens=tokens[1])
-                real = (
-                    Usage(cost=role.chat_cost(*tokens)) - Usage(cost=charge.cost) if any(tokens) else Usage()
-                )
-                settling = with_store(self.account.settle, name, used + real, self._pictures)
-                self._settling.append(asyncio.create_task(settling))
+            if isinstance(reply, Reply | Odds):  # Its tokens are written down while it is stored itself.
+                self._settling = asyncio.create_task(self._settle(name, reply, charge))
             return reply
+
+    async def _settle(self, name: str, reply: Reply | Odds, guess: Usage) -> Entries:
+        tokens = reply.input_tokens, reply.output_tokens if isinstance(reply, Reply) else 0
+        used = Usage(input_tokens=tokens[0], output_tokens=tokens[1])
+        if any(tokens):
+            used += Usage(cost=self.role.chat_cost(*tokens)) - Usage(cost=guess.cost)
+        return await with_store(self.account.settle, name, used, self._pictures)
 
     async def _charge(self, name: str) -> tuple[Usage, int]:
         """What is written down for the next call, and this step's tries so far."""
@@ -85,32 +88,31 @@ class CountedService(Service[P]):
                 charge, tokens = Usage(images=1, cost=role.prices[0] if role.prices else None), 0
             else:
                 charge, tokens = await self._guess()
-            with suppress(Crowded):
-                return charge, await with_store(self.account.charge, name, charge, budget, tokens)
+            if tries := await with_store(self.account.charge, name, charge, budget, tokens):
+                return charge, tries
             await asyncio.sleep(0.1)
 
     async def _guess(self) -> tuple[Usage, int | None]:
         """If no reply says what a chat call really cost, this stands. No tokens: it may be far too low."""
         budget, billed = self.step.budget, None
         if budget.max_tokens or budget.max_cost:
-            await self.settled()
             billed = (await with_store(self.account.entries)).picture_tokens if self._pictures else None
         if not (self._ask and isinstance(self.provider, Chat)):
             return Usage(calls=1), 0
         most_in = len(self._ask.text) // 3 + max(PICTURE_TOKENS, billed or 0) * self._pictures
         most_out = self._ask.max_tokens + self.provider.thinking_tokens
-        is_known = billed is not None or not self._pictures
-        return Usage(
-            calls=1, cost=self.role.chat_cost(most_in, most_out)
-        ), most_in + most_out if is_known else None
+        guess = Usage(calls=1, cost=self.role.chat_cost(most_in, most_out))
+        if self._pictures and billed is None:
+            return guess, None
+        return guess, most_in + most_out
 
     @property
     def _pictures(self) -> int:
-        return bool(self._ask.picture) + len(self._ask.references) if self._ask else 0
+        return len(self._ask.pictures) if self._ask else 0
 
-    async def settled(self) -> None:
-        """A reply's tokens are written into the account while the reply itself is stored."""
-        await asyncio.gather(*self._settling)
+    async def entries(self) -> Entries:
+        """The account, once this step's calls are in it."""
+        return await (self._settling or with_store(self.account.entries))
 
     async def has_job_to_keep(self) -> bool:
         return self.keeps_job and await self.has_job()

@@ -12,18 +12,11 @@ from imageloop.storage import Store
 T = TypeVar("T")
 
 
-async def cached(
-    store: Store,
-    key: str,
-    shape: TypeAdapter[T],
-    make: Callable[[], Awaitable[T]],
-    keep: Callable[[], bool] = lambda: True,
-) -> T:
+async def cached(store: Store, key: str, shape: TypeAdapter[T], make: Callable[[], Awaitable[T]]) -> T:
     if kept := await with_store(store.get, key):
         with suppress(ValidationError):
             return shape.validate_json(kept)
     made = await make()
     with suppress(ValueError):  # A reply with broken Unicode has no JSON, and is used all the same.
-        if keep():
-            await with_store(store.put, key, shape.dump_json(made))
+        await with_store(store.put, key, shape.dump_json(made))
     return made

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from imageloop.providers.base import Order
     from imageloop.worker.plugin import ImageLoopPlugin
     from imageloop.worker.standalone import draw
-    from imageloop.workflows.child import run_child
+    from imageloop.workflows.definitions import run_child
 
 _LATE = {
     "Client": "client",
@@ -25,7 +25,7 @@ _LATE = {
     "Review": "domain.request",
     "Status": "domain.result",
     "draw": "worker.standalone",
-    "run_child": "workflows.child",
+    "run_child": "workflows.definitions",
 }
 
 __all__ = [

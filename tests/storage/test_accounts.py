@@ -1,11 +1,9 @@
-from contextlib import suppress
-
 import pytest
 
 from imageloop.domain.messages import Budget
 from imageloop.domain.result import Usage
 from imageloop.errors import OverBudget
-from imageloop.storage.accounts import Account, Crowded
+from imageloop.storage.accounts import Account
 from imageloop.storage.folder import FolderStore
 
 
@@ -17,6 +15,5 @@ def test_two_steps_whose_calls_were_lost_do_not_wait_for_each_other(tmp_path):
 
     with pytest.raises(OverBudget):
         for step in steps * 2:
-            with suppress(Crowded):
-                account.charge(step, call, budget, 100)
+            account.charge(step, call, budget, 100)
     assert account.entries().spent.cost == 0.8

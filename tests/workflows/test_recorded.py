@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from imageloop import Client, ImageLoopError, ImageLoopPlugin
 from imageloop.domain.run import Run
@@ -13,6 +14,7 @@ from imageloop.storage.batches import Records
 from imageloop.storage.folder import FolderStore
 from imageloop.storage.manifests import manifest_key
 from imageloop.views.reports import run_report
+from imageloop.worker.plugin import WORKFLOWS
 from imageloop.worker.replaying import load_history, replay_history
 from imageloop.workflows import decisions
 from imageloop.workflows import inputs as orders
@@ -40,6 +42,10 @@ async def test_a_history_replays_to_the_same_decisions_and_within_temporals_sand
     assert differences == [] and reader.status().id == path.name.split(".")[0]
 
     await Replayer(workflows=[], plugins=[ImageLoopPlugin()]).replay_workflow(history)
+    # The plugin passes the workflows through, so only this holds them to the sandbox's rules.
+    rules = SandboxRestrictions.default.with_passthrough_modules("imageloop.domain", "imageloop.errors")
+    runner = SandboxedWorkflowRunner(restrictions=rules)
+    await Replayer(workflows=WORKFLOWS, workflow_runner=runner).replay_workflow(history)
 
 
 @each("*/*.manifest.json")

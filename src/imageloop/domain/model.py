@@ -1,7 +1,7 @@
 """The base of every model, and how a caller's input is checked."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -16,6 +16,10 @@ from imageloop.errors import BadInput
 
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def updated(self, **fields: Any) -> Self:
+        """A copy with these fields changed. They are not checked again."""
+        return self.model_copy(update=fields)
 
 
 class Input(Model):

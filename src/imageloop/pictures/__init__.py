@@ -8,8 +8,9 @@ import logging
 import math
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, cast
 
 import pillow_heif
@@ -25,6 +26,7 @@ MAX_PIXELS = 64_000_000
 EXTENSIONS = {"image/png": "png", "image/jpeg": "jpg", "image/webp": "webp"}
 FLAT = 4  # The widest spread of one channel, out of 255, that is still blank: JPEG leaves a little noise.
 SQUARES = 32  # Along a thumbnail's chequerboard
+GAP = 16  # Between pictures that are shown side by side
 TIFF_MARKS = (b"II*\0", b"MM\0*")
 ORIENTATION, XMP, ICC_PROFILE = 274, 700, 34675  # TIFF's tags, which EXIF shares
 OPAQUE_FORMATS = ("JPEG", "BMP")
@@ -325,3 +327,28 @@ def to_png(picture: Pillow.Image, texts: PngImagePlugin.PngInfo | None = None) -
     quick = {"compress_level": 1, "compress_type": zlib.Z_RLE}  # And smaller
     picture.save(buffer, "PNG", icc_profile=None, pnginfo=texts, **quick)
     return buffer.getvalue()
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """A picture as a model is to see it. It is decoded only for a moment, as many calls may be waiting."""
+
+    data: bytes
+    side: int
+
+    def pixels(self) -> Pillow.Image:
+        return shrink(self.data, self.side)
+
+
+def side_by_side(pictures: Sequence[Reduced]) -> Pillow.Image:
+    """For a model that takes one picture: the first on the left, and the others in a column on its right."""
+    first, *others = (each.pixels() for each in pictures)
+    if not others:
+        return first
+    height = first.height // len(others)
+    column = [ImageOps.contain(each, (first.width, max(height - GAP, 1))) for each in others]
+    sheet = Pillow.new("RGB", (first.width + GAP + max(each.width for each in column), first.height), "grey")
+    sheet.paste(first)
+    for number, each in enumerate(column):
+        sheet.paste(each, (first.width + GAP, number * height + (height - each.height) // 2))
+    return sheet

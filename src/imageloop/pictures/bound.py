@@ -1,6 +1,7 @@
 """One bound, for the whole process, on the pixels that are being worked on. Work past it waits."""
 
 import ctypes
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 
 MOST_PIXELS = 72_000_000  # The largest picture, and small ones beside it
 LARGE = 8_000_000
-
+MOST_AT_ONCE = 2 * (os.cpu_count() or 1)  # More would be no quicker, and each holds its pixels.
 # glibc keeps what a thread has freed for that thread alone, which adds up to gigabytes.
 _give_back = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _changed = threading.Condition()
@@ -23,7 +24,7 @@ def room_for(pixels: int) -> Iterator[None]:
         yield
         return
     with _changed:
-        _changed.wait_for(lambda: sum(_held.values()) + pixels <= MOST_PIXELS)
+        _changed.wait_for(lambda: len(_held) < MOST_AT_ONCE and sum(_held.values()) + pixels <= MOST_PIXELS)
         _held[thread] = pixels
     try:
         yield

@@ -120,6 +120,7 @@ def blocks(data: bytes) -> Iterator[Block]:
             at, kind = marker.start(), marker[0]
             end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
             if kind == b"\xff\xda":  # The scans state no length, and run to the end mark.
-                end = data.find(b"\xff\xd9", end) + 2 if data.find(b"\xff\xd9", end) > 0 else len(data)
+                mark = data.find(b"\xff\xd9", end)
+                end = mark + 2 if mark > 0 else len(data)
             yield kind, view[at:end]
             at = end

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel
-
 from imageloop.domain.events import Problem
 from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
@@ -15,6 +13,8 @@ from imageloop.providers.service import Service
 
 T = TypeVar("T")
 
+Schema = dict[str, Any]
+TEXT: Schema = {"type": "string"}
 MAX_CALLS = 3
 MAX_LINE = 12_000  # Above anything that a legal request holds.
 CHANGES = "Each change replaces whatever it contradicts in the lines above it. All else still stands."
@@ -63,22 +63,25 @@ def refusal(service: Service[Chat], answer: Answer[Any]) -> Problem:
     )
 
 
-def schema_of(reply: type[BaseModel]) -> dict[str, Any]:
-    """As strict servers want it: in one piece, and closed to other fields. Titles would only cost tokens."""
-    schema = reply.model_json_schema()
-    definitions = schema.pop("$defs", {})
+def object_of(**fields: Schema) -> Schema:
+    """A reply's JSON schema as strict servers want it: every field required, and no other allowed."""
+    return {"properties": fields, "required": [*fields], "type": "object", "additionalProperties": False}
 
-    def strict(part: dict[str, Any]) -> dict[str, Any]:
-        part = definitions[part["$ref"].rpartition("/")[2]] if "$ref" in part else part
-        part = {key: value for key, value in part.items() if key != "title"}
-        if "items" in part:
-            part["items"] = strict(part["items"])
-        if "properties" in part:
-            part["properties"] = {name: strict(field) for name, field in part["properties"].items()}
-            part["additionalProperties"] = False
-        return part
 
-    return strict(schema)
+def text_of(most: int) -> Schema:
+    return {"maxLength": most, "type": "string"}
+
+
+def list_of(item: Schema, most: int | None = None) -> Schema:
+    return {"items": item, **({"maxItems": most} if most else {}), "type": "array"}
+
+
+def one_of(*choices: str) -> Schema:
+    return {"enum": [*choices], "type": "string"}
+
+
+def or_null(field: Schema) -> Schema:
+    return {"anyOf": [field, {"type": "null"}]}
 
 
 def line(label: str, *texts: str) -> list[str]:
@@ -92,4 +95,8 @@ def brief_lines(brief: Brief) -> list[str]:
     lines += line("Must not show", *brief.avoid) + line("Style", brief.style)
     for number, change in enumerate(brief.changes, 1):
         lines += line(f"Change {number}", change)
-    return lines + [CHANGES] * bool(brief.changes) + [EDIT] * brief.has_image
+    if brief.changes:
+        lines.append(CHANGES)
+    if brief.has_image:
+        lines.append(EDIT)
+    return lines

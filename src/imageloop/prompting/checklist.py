@@ -3,9 +3,7 @@
 The refiner writes small, typed ones. Whatever of the user's it leaves out gets a plain check.
 """
 
-from typing import Any
-
-from pydantic import BaseModel, Field, create_model
+from typing import get_args
 
 from imageloop.domain.checks import (
     Question,
@@ -18,7 +16,7 @@ from imageloop.domain.events import Listed, Problem
 from imageloop.domain.request import Brief
 from imageloop.domain.text import one_line
 from imageloop.prompting import comparing, plain_checks
-from imageloop.prompting.ask import ask, brief_lines, line, refusal, schema_of
+from imageloop.prompting.ask import TEXT, ask, brief_lines, line, list_of, object_of, one_of, or_null, refusal
 from imageloop.prompting.measured import unmeasured, with_measured
 from imageloop.prompting.quotes import (
     ASK_FOR_REPLACED,
@@ -49,13 +47,9 @@ async def write_checks(service: Service[Chat] | None, brief: Brief) -> Listed | 
         return refusal(service, answer)
     listed = checklist(brief, answer.value or Written([]), house_rules)
     problem = answer.problem or ("" if answer.value and answer.value.checks else "its list was empty")
-    return listed.model_copy(
-        update={
-            "warnings": [no_checks_warning(problem)] * bool(problem) + listed.warnings,
-            "input_tokens": answer.input_tokens,
-            "output_tokens": answer.output_tokens,
-        }
-    )
+    if problem:
+        listed = listed.updated(warnings=[no_checks_warning(problem), *listed.warnings])
+    return listed.updated(input_tokens=answer.input_tokens, output_tokens=answer.output_tokens)
 
 
 def checklist(brief: Brief, written: Written, house_rules: str = "") -> Listed:
@@ -206,15 +200,16 @@ HOUSE_RULES = (
 )
 
 
-class CheckReply(BaseModel):
-    kind: WrittenKind
-    quote: str
-    question: str
-    subject: str | None
-    relation: Relation | None
-    object: str | None
-    count: int | None
-    text: str | None
+CHECK = object_of(
+    kind=one_of(*get_args(WrittenKind)),
+    quote=TEXT,
+    question=TEXT,
+    subject=or_null(TEXT),
+    relation=or_null(one_of(*get_args(Relation))),
+    object=or_null(TEXT),
+    count=or_null({"type": "integer"}),
+    text=or_null(TEXT),
+)
 
 
 def checks_request(brief: Brief, house_rules: str = "") -> Ask:
@@ -229,10 +224,9 @@ def checks_request(brief: Brief, house_rules: str = "") -> Ask:
     words = [*line("House rules", house_rules), *line("Already asked", *brief.checks), *brief_lines(brief)]
     text = "\n".join([INSTRUCTIONS, *(note for note, applies in notes.items() if applies), *words])
 
-    fields: dict[str, Any] = {"checks": (list[CheckReply], Field(max_length=MAX_OFFERED))}
-    fields |= {"steering": list[str], "clean": bool}
+    fields = {"checks": list_of(CHECK, MAX_OFFERED), "steering": list_of(TEXT), "clean": {"type": "boolean"}}
     if brief.changes:
-        fields["replaced"] = list[str]
+        fields["replaced"] = list_of(TEXT)
     # A check takes about 50 tokens, and each word or two may ask for one.
     max_tokens = min(600 + 10 * len("".join(words).encode()), 4000)
-    return Ask("checks", text, schema_of(create_model("ChecksReply", **fields)), max_tokens)
+    return Ask("checks", text, object_of(**fields), max_tokens)

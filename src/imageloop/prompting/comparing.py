@@ -1,15 +1,12 @@
 """Checks that compare a picture with others: its references, and the source of an edit."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydantic import BaseModel, Field
-
 from imageloop.domain.checks import Question
 from imageloop.domain.text import one_line
-from imageloop.pictures import shrink
-from imageloop.prompting.ask import MAX_LINE, Answer, ask, line, schema_of
+from imageloop.pictures import Reduced
+from imageloop.prompting.ask import MAX_LINE, TEXT, Answer, ask, line, list_of, object_of
 from imageloop.prompting.quotes import bare
 from imageloop.prompting.reply_fields import Unreadable, fields, strings
 from imageloop.providers.base import Ask, Chat, Reply
@@ -78,17 +75,13 @@ class Others:
         return (), ()
 
 
-class FeaturesReply(BaseModel):
-    features: list[str] = Field(max_length=MOST_FEATURES)
-
-
 async def list_features(service: Service[Chat], references: Sequence[bytes]) -> Answer[list[str]]:
     """What makes each reference that thing. No request is shown, so one list serves a whole series."""
     if service.role.kind == "function":  # It answers only yes or no.
         return Answer([], "", 0, 0)
     side = service.role.picture_side or SIDE
-    first, *others = [await asyncio.to_thread(shrink, each, side) for each in references]
-    question = Ask("features", FEATURES, schema_of(FeaturesReply), 400, first, references=others)
+    schema = object_of(features=list_of(TEXT, MOST_FEATURES))
+    question = Ask("features", FEATURES, schema, 400, [Reduced(each, side) for each in references])
     return await ask(service, question, _read_features)
 
 

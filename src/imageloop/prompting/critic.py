@@ -3,18 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 
-from pydantic import BaseModel, Field
-
 from imageloop.domain.checks import Question
 from imageloop.domain.events import Judged
 from imageloop.domain.request import Brief, Strategy
 from imageloop.domain.result import Box
 from imageloop.domain.text import clip
 from imageloop.domain.verdicts import checklist_score
-from imageloop.pictures import shrink
+from imageloop.pictures import Reduced, shrink
 from imageloop.pictures.measuring import Finding
 from imageloop.prompting import measured
-from imageloop.prompting.ask import ask, brief_lines, line, schema_of
+from imageloop.prompting.ask import ask, brief_lines, line, object_of, text_of
 from imageloop.prompting.comparing import PRESERVED, Others
 from imageloop.prompting.critic_replies import MAX_FEEDBACK, read_score
 from imageloop.prompting.placing import by_boxes, opposite_of, seen_in_boxes, things_named
@@ -44,10 +42,8 @@ BOTH_WAYS = (
 )
 
 
-class ScoreReply(BaseModel):
-    # Feedback comes first, here and in the alphabet, so that the model looks before it scores.
-    feedback: str = Field(max_length=FEEDBACK_LENGTH)
-    score: float
+# Feedback comes first, here and in the alphabet, so that the model looks before it scores.
+SCORE = object_of(feedback=text_of(FEEDBACK_LENGTH), score={"type": "number"})
 
 
 def default_threshold(chat: Chat, strategy: Strategy) -> float:
@@ -99,10 +95,11 @@ async def _locate(
     return await locator.call(lambda detector: detector.locate(copy, things))
 
 
-async def _shown(service: Service[Chat], side: int, pictures: Sequence[bytes], lines: Sequence[str]) -> Shown:
+def _shown(service: Service[Chat], side: int, pictures: Sequence[bytes], lines: Sequence[str]) -> Shown:
     side = service.role.picture_side or side
-    first, *others = [await asyncio.to_thread(shrink, each, side) for each in pictures]
-    return Shown(first, others, [*line("House rules", service.role.instructions), *lines])
+    return Shown(
+        [Reduced(each, side) for each in pictures], [*line("House rules", service.role.instructions), *lines]
+    )
 
 
 async def _judge_checks(
@@ -125,7 +122,7 @@ async def _judge_checks(
         if group:
             is_coarse = all(check.kind in COARSE or check.question == CLEAN.question for check in group)
             side = SIDE if is_coarse else FINE_SIDE
-            shown = await _shown(service, side, [picture, *beside], [CLEAR, *lines] if is_clear else lines)
+            shown = _shown(service, side, [picture, *beside], [CLEAR, *lines] if is_clear else lines)
             await ask_checks(service, shown, group, heard)
 
     probabilities = [
@@ -140,12 +137,15 @@ async def _judge_checks(
         <= min(heard.yes.get(each, 0) for each in (check, other))
         for check, other in opposites.items()
     )
+    warnings = _unread(service, heard.problem)
+    if both_ways:
+        warnings.append(BOTH_WAYS.format(service.role.label))
     return Judged(
         score=checklist_score(probabilities),
         probabilities=probabilities,
         seen={at: seen[check] for at, check in enumerate(checks) if seen.get(check)},
         default_threshold=threshold,
-        warnings=_unread(service, heard.problem) + [BOTH_WAYS.format(service.role.label)] * both_ways,
+        warnings=warnings,
         input_tokens=heard.input_tokens,
         output_tokens=heard.output_tokens,
     )
@@ -154,7 +154,9 @@ async def _judge_checks(
 async def _ask_score(service: Service[Chat], picture: bytes, others: Others, brief: Brief) -> Judged:
     checks = [it for it in measured.with_measured(brief, [], []) if it.kind != "lettering"]
     checks += map(avoid, brief.still_avoided)
-    found = await asyncio.to_thread(measured.findings, picture, checks, {}, critic_reads=True)
+    found = {}
+    if checks:
+        found = await asyncio.to_thread(measured.findings, picture, checks, {}, critic_reads=True)
     if source := others.source:
         words = [others.purpose, brief.prompt, *brief.must, *brief.changes]
         found[PRESERVED] = await asyncio.to_thread(measured.lost_transparency, picture, source, words)
@@ -164,9 +166,9 @@ async def _ask_score(service: Service[Chat], picture: bytes, others: Others, bri
     lines = [CLEAR] if brief.wants_transparency else []
     lines += [EDITED] if others.source else []
     lines += brief_lines(brief) + line("The answer must be yes", *brief.checks)
-    shown = await _shown(service, FINE_SIDE, [picture, *filter(None, [others.source])], lines)
+    shown = _shown(service, FINE_SIDE, [picture, *filter(None, [others.source])], lines)
     text = "\n".join([SCORE_INSTRUCTIONS, *shown.lines])
-    question = Ask("score", text, schema_of(ScoreReply), 250, shown.picture, references=shown.others)
+    question = Ask("score", text, SCORE, 250, shown.pictures)
     answer = await ask(service, question, lambda reply: read_score(reply, FEEDBACK_LENGTH))
     return Judged(
         score=answer.value.score if answer.value else None,

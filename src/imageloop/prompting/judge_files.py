@@ -11,7 +11,7 @@ from imageloop.domain.request import Brief, Request
 from imageloop.domain.result import Box
 from imageloop.domain.verdicts import Verdict, verdict
 from imageloop.errors import BadInput
-from imageloop.pictures import MAX_BYTES
+from imageloop.pictures import MAX_BYTES, shrink
 from imageloop.prompting.accuracy import Mark
 from imageloop.prompting.ask import Answer
 from imageloop.prompting.checklist import checklist, no_checks_warning, write_checks
@@ -92,6 +92,7 @@ class Judge:
         )
         try:
             picture = await asyncio.to_thread(read_picture, case.path)
+            await asyncio.to_thread(shrink, picture, 64)  # A damaged file must not take a turn at the critic.
             if request.strategy == "checklist":
                 listed = await self._checks(brief)
             if others.references:

@@ -1,15 +1,22 @@
 """A chat model turns the user's words, and what went wrong so far, into a prompt that suits the generator."""
 
 import re
-from typing import Any
-
-from pydantic import Field, create_model
 
 from imageloop.domain.events import Problem, Prompted
 from imageloop.domain.messages import Refine
 from imageloop.domain.request import Brief, Prompt
 from imageloop.domain.text import one_line
-from imageloop.prompting.ask import MAX_LINE, ask, brief_lines, line, refusal, schema_of
+from imageloop.prompting.ask import (
+    MAX_LINE,
+    TEXT,
+    ask,
+    brief_lines,
+    line,
+    list_of,
+    object_of,
+    refusal,
+    text_of,
+)
 from imageloop.prompting.quotes import ASK_FOR_REPLACED, standing
 from imageloop.prompting.refiner_replies import read_prompt
 from imageloop.prompting.reply_fields import Unreadable, fields, strings
@@ -115,22 +122,22 @@ async def refine(service: Service[Chat], step: Refine) -> Prompted | Problem:
 def prompt_request(step: Refine, house_rules: str = "") -> Ask:
     brief = _brief(step)
     words = [*line("House rules", house_rules), *brief_lines(brief)]
-    reply: dict[str, Any]
     if step.prompt_style == "clip":
         instructions, max_tokens = CLIP_INSTRUCTIONS.format(words=CLIP_WORDS), 400
-        reply = dict.fromkeys(["prompt", "negative_prompt"], (str, Field(max_length=CLIP_LENGTH)))
+        reply = dict.fromkeys(["prompt", "negative_prompt"], text_of(CLIP_LENGTH))
     else:
         instructions = SENTENCES_INSTRUCTIONS.format(length=_room(step))
-        reply, max_tokens = {"prompt": str}, 400 + len("".join(words).encode()) // 2
-    lines = [instructions, *words, *[EDIT] * brief.has_image]
+        reply, max_tokens = {"prompt": TEXT}, 400 + len("".join(words).encode()) // 2
+    lines = [instructions, *words]
+    if brief.has_image:
+        lines.append(EDIT)
     if brief.changes:
         lines.append(f"Leave out what was replaced. {ASK_FOR_REPLACED}")
-        reply["replaced"], max_tokens = list[str], max_tokens + 300
+        reply["replaced"], max_tokens = list_of(TEXT), max_tokens + 300
     for attempt in step.earlier[-2:]:
         lines += line("Tried", attempt.prompt.prompt) + line("Wrong", one_line(attempt.wrong))
     lines += line("Rewrite because", one_line(step.reason))
-    schema = schema_of(create_model("PromptReply", **reply))
-    return Ask("prompt", "\n".join(lines), schema, max_tokens, temperature=0.5, seed=step.seed)
+    return Ask("prompt", "\n".join(lines), object_of(**reply), max_tokens, temperature=0.5, seed=step.seed)
 
 
 def _brief(step: Refine) -> Brief:

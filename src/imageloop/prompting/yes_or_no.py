@@ -5,19 +5,15 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any, Literal
 from weakref import WeakSet
 
-from PIL.Image import Image as Picture
-from pydantic import Field, create_model
-
 from imageloop.domain.checks import Question
-from imageloop.prompting.ask import MAX_CALLS, ask, line, schema_of
+from imageloop.pictures import Reduced, side_by_side
+from imageloop.prompting.ask import MAX_CALLS, ask, line, object_of, one_of, text_of
 from imageloop.prompting.critic_replies import MAX_SEEN, read_answers, read_seen
 from imageloop.prompting.reply_fields import Unreadable
 from imageloop.providers.base import Ask, Chat, ExactChat, Reply
 from imageloop.providers.service import Service
-from imageloop.providers.side_by_side import side_by_side
 
 YES_OR_NO = "Answer yes or no."
 MOST_HELP = 1  # In log-odds. A cat is there, but that must not outvote "no" to "Is there a black cat?".
@@ -90,8 +86,7 @@ class Heard:
 class Shown:
     """What goes with some questions."""
 
-    picture: Picture
-    others: list[Picture]
+    pictures: list[Reduced]  # The first is the one to judge.
     lines: list[str]  # They come before the questions.
 
 
@@ -130,13 +125,10 @@ async def _ask_together(
         lines = [INSTRUCTIONS.format(first=min(keys)), *shown.lines, *asked]
     else:
         lines = [*shown.lines, *asked, YES_OR_NO if one_word else ONE_ANSWER]
-    answers: dict[str, Any] = {
-        key: Literal["yes", "no"]
-        if one_word or check in heard.opposites
-        else (str, Field(max_length=MAX_SEEN))
+    answers = {
+        key: one_of("yes", "no") if one_word or check in heard.opposites else text_of(MAX_SEEN)
         for key, check in keys.items()
     }
-    schema = schema_of(create_model("AnswersReply", **answers))
 
     def read(reply: Reply) -> None:
         for number, probability in read_answers(reply, len(keys)).items():
@@ -149,7 +141,7 @@ async def _ask_together(
     text, cap = "\n".join(lines), 60 + 36 * len(keys)
     answer = await ask(
         service,
-        Ask("answers", text, schema, cap, shown.picture, logprobs=True, references=shown.others),
+        Ask("answers", text, object_of(**answers), cap, shown.pictures, logprobs=True),
         read,
         calls,
     )
@@ -161,9 +153,7 @@ async def _ask_together(
 async def _read_odds(
     service: Service[Chat], chat: ExactChat, shown: Shown, checks: Sequence[Question], heard: Heard
 ) -> None:
-    picture = shown.picture
-    if shown.others:
-        picture = await asyncio.to_thread(side_by_side, picture, shown.others)
+    picture = await asyncio.to_thread(side_by_side, shown.pictures)
     phrasings = {check: for_small_model(check, shown.lines) for check in checks}
     if service.role.kind == "function":  # Only an edit's purpose is added, as its question needs that.
         for check in checks:

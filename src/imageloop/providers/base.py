@@ -10,6 +10,7 @@ from PIL.Image import Image as Picture
 from imageloop.config.roles import Role
 from imageloop.domain.result import Box
 from imageloop.domain.setup import Editing, PromptStyle
+from imageloop.pictures import Reduced
 from imageloop.providers.sizes import ANY, Sizes
 
 
@@ -125,11 +126,10 @@ class Ask:
     text: str
     schema: dict[str, Any]
     max_tokens: int
-    picture: Picture | None = None
+    pictures: Sequence[Reduced] = ()
     temperature: float = 0
     seed: int | None = None
     logprobs: bool = False
-    references: Sequence[Picture] = ()  # Shown after `picture`
 
 
 @dataclass(frozen=True)

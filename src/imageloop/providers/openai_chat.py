@@ -4,15 +4,13 @@ import asyncio
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
-from PIL.Image import Image as Picture
-
 from imageloop.config.roles import Role
-from imageloop.pictures import to_jpeg
+from imageloop.pictures import Reduced, side_by_side, to_jpeg
 from imageloop.providers.base import Ask, Chat, Reply
 from imageloop.providers.chat_completion import read_completion
 from imageloop.providers.chat_dialect import Dialect
@@ -20,7 +18,6 @@ from imageloop.providers.common import quoted
 from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
 from imageloop.providers.http import Http, connection_failure, error_text, failure
 from imageloop.providers.model_list import list_models
-from imageloop.providers.side_by_side import side_by_side
 
 if TYPE_CHECKING:
     from openai import APIStatusError, AsyncOpenAI
@@ -57,11 +54,8 @@ class OpenAIChat(Chat):
         import openai
 
         content: Any = ask.text
-        pictures = [ask.picture, *ask.references] if ask.picture else []
-        if len(pictures) > 1 and self.dialect.one_picture:
-            pictures = [await asyncio.to_thread(side_by_side, pictures[0], pictures[1:])]
-        if pictures:
-            shown = [await asyncio.to_thread(_picture_part, each) for each in pictures]
+        shown = await asyncio.to_thread(self._picture_parts, ask.pictures) if ask.pictures else []
+        if shown:
             content = [*shown, {"type": "text", "text": ask.text}]
         options, headroom = self.dialect.options(ask), self.dialect.headroom
         try:
@@ -77,7 +71,7 @@ class OpenAIChat(Chat):
             if error.status_code == 400 and self.dialect.is_out_of_room(error.response.text):
                 self.dialect.ran_out_thinking(headroom)
                 return Reply("", cut_off=True)  # Like any reply that was cut off, it is asked for again.
-            raise await self._explain(error, options, len(pictures)) from None
+            raise await self._explain(error, options, len(shown)) from None
         except openai.APIConnectionError as error:
             raise connection_failure(self.role, error.__cause__ or error) from None
         try:
@@ -95,12 +89,15 @@ class OpenAIChat(Chat):
             return f"answers, but lists no models, so {role.model} is unchecked"
         names = {name.lower().removesuffix(":latest") for name in offered}
         owners = [model.get("owned_by") for model in offered.values()]
-        # llama.cpp serves its one model under any name.
-        if role.model.lower().removeprefix("models/").removesuffix(":latest") in names or owners == [
-            "llamacpp"
-        ]:
+        takes_any_name = owners == ["llamacpp"]  # It serves one model.
+        if takes_any_name or role.model.lower().removeprefix("models/").removesuffix(":latest") in names:
             return f"offers {role.model}"
         raise Rejected(f"{role.label} has no model {role.model!r}; {self._choose_from(offered)}")
+
+    def _picture_parts(self, pictures: Sequence[Reduced]) -> list[dict[str, Any]]:
+        groups = [pictures] if self.dialect.one_picture else [[each] for each in pictures]
+        encoded = (b64encode(to_jpeg(side_by_side(group))).decode() for group in groups)
+        return [{"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{it}"}} for it in encoded]
 
     async def _explain(
         self, failed: "APIStatusError", options: dict[str, Any], pictures: int
@@ -136,7 +133,7 @@ class OpenAIChat(Chat):
         """Blocks: importing the SDK takes most of a second."""
         import openai
 
-        class Client(openai.AsyncOpenAI):
+        class Sdk(openai.AsyncOpenAI):
             @property
             def default_headers(self) -> dict[str, str | openai.Omit]:
                 # The SDK's own hold whatever OPENAI_CUSTOM_HEADERS, _ORG_ID and _PROJECT_ID say.
@@ -146,7 +143,7 @@ class OpenAIChat(Chat):
         http_client: Any = self.http.client  # The SDK takes httpx's client, though its types don't say so.
         # Each request says for itself whether it has a key.
         url = urlsplit(self.role.url)
-        client = Client(
+        client = Sdk(
             base_url=url._replace(query="").geturl(),
             default_query=dict(parse_qsl(url.query)),
             api_key="unused",
@@ -155,8 +152,3 @@ class OpenAIChat(Chat):
         )
         _ = client.chat.completions  # Imported on first use, which would stall the event loop.
         return client
-
-
-def _picture_part(picture: Picture) -> dict[str, Any]:
-    url = f"data:image/jpeg;base64,{b64encode(to_jpeg(picture)).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}

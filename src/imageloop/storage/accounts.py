@@ -30,10 +30,6 @@ class Claimed(Exception):
     """Another worker has made calls for this step, so its replies may be stored, or on their way."""
 
 
-class Crowded(Exception):
-    """This call and those under way might pass a budget together, so it has to wait for them."""
-
-
 class Entries(BaseModel):
     request: str = ""  # Its digest. A restart with the same one goes on with this account, and this seed.
     seed: int = 0
@@ -85,10 +81,11 @@ class Account:
 
         self._update(change)
 
-    def charge(self, step: str, call: Usage, budget: Budget, tokens: int | None = 0) -> int:
+    def charge(self, step: str, call: Usage, budget: Budget, tokens: int | None = 0) -> int | None:
         """Count a call, and return this step's tries so far. A call that is refused here is not made.
 
-        `tokens` is the most that a chat call may use, or None if nobody can tell yet.
+        `tokens` is the most that a chat call may use, or None if nobody can tell yet. It returns None if the
+        call has to wait, as it and those under way might pass a budget together.
         """
 
         def change(entries: Entries) -> int | None:
@@ -97,9 +94,8 @@ class Account:
             if step in entries.claims and entries.claims[step].worker != self.worker:
                 raise Claimed
             if entries.is_crowded(step, call, tokens, budget):
-                if step not in entries.asking:
-                    raise Crowded
-                del entries.asking[step]  # Its last call was lost. Two such steps would wait for each other.
+                # If its last call was lost, two such steps would wait for each other.
+                entries.asking.pop(step, None)
                 return None
             if exceeded := budget.exceeded_by(entries.spent, call):
                 why = f", after this: {entries.last_failure[step]}" if step in entries.last_failure else ""
@@ -111,9 +107,7 @@ class Account:
             entries.calls[step] = entries.calls.get(step, 0) + 1
             return entries.calls[step]
 
-        if (tries := self._update(change)) is None:
-            raise Crowded
-        return tries
+        return self._update(change)
 
     def take_over(self, step: str) -> bool:
         """False while another worker's claim holds."""
@@ -152,16 +146,17 @@ class Account:
 
         self._update(change)
 
-    def settle(self, step: str, more: Usage, pictures: int) -> None:
+    def settle(self, step: str, more: Usage, pictures: int) -> Entries:
         """What is known only from a reply, such as its tokens. `pictures` is how many the call showed."""
 
-        def change(entries: Entries) -> None:
+        def change(entries: Entries) -> Entries:
             entries.spent += more
             entries.asking.pop(step, None)
             if pictures:
                 entries.picture_tokens = max(entries.picture_tokens or 0, more.input_tokens // pictures)
+            return entries
 
-        self._update(change)
+        return self._update(change)
 
     def count_failure(self, step: str, message: str) -> int:
         def change(entries: Entries) -> int:
@@ -193,11 +188,12 @@ class Account:
     def _update(self, change: Callable[[Entries], T]) -> T:
         results = []
 
-        def rewrite(stored: bytes | None) -> bytes:
+        def rewrite(stored: bytes | None) -> bytes | None:
             entries = read_entries(stored)
             entries.enter(self.execution)
             results.append(change(entries))
-            return entries.model_dump_json().encode()
+            data = entries.model_dump_json().encode()
+            return None if data == stored else data
 
         self.store.update_again(self.key, rewrite)
         return results[-1]

@@ -17,7 +17,7 @@ class Store(ABC):
     def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
         """Replace a small value with `change(value)`, unless that is None, losing no one else's update."""
 
-    def update_again(self, key: str, change: Callable[[bytes | None], bytes]) -> None:
+    def update_again(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
         """For a value that one process updates many times. `change` may first be tried on an outdated one."""
         self.update(key, change)
 

@@ -1,4 +1,5 @@
 import os
+import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,8 @@ from imageloop.storage.blobs import Store
 from imageloop.storage.files import write_atomically
 
 LOCKS = 64  # Keys share them, so that no lock file is left beside each value, or deleted while it is held.
+# A file's lock can only be polled, so this process's own threads wait for each other on these.
+_TURNS = [threading.Lock() for _ in range(LOCKS)]
 
 
 class FolderStore(Store):
@@ -30,7 +33,9 @@ class FolderStore(Store):
             return write_atomically(self.root / key, data, scratch=self.root / "drafts", replace=replace)
 
     def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
-        with self._reported(), FileLock(self.root / "locks" / f"{zlib.crc32(key.encode()) % LOCKS}"):
+        number = zlib.crc32(key.encode()) % LOCKS
+        lock = FileLock(self.root / "locks" / str(number))
+        with _TURNS[number], self._reported(), lock.acquire(poll_interval=0.005):
             if (changed := change(self.get(key))) is not None:
                 self.put(key, changed)
 

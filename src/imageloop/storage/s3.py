@@ -58,7 +58,7 @@ class S3Store(Store):
         with self._reported():
             self._read_and_write(key, change)
 
-    def update_again(self, key: str, change: Callable[[bytes | None], bytes]) -> None:
+    def update_again(self, key: str, change: Callable[[bytes | None], bytes | None]) -> None:
         """What was written last is most often still there, and the write's condition finds out."""
         with self._reported(), self._turns[hash(key) % TURNS]:
             last, changed, written = self._written.pop(key, None), None, None

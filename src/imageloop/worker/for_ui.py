@@ -33,7 +33,7 @@ class OwnRunsOnly(temporalio.client.Interceptor, worker.Interceptor):
 
         class Outbound(worker.WorkflowOutboundInterceptor):
             def start_local_activity(self, input: worker.StartLocalActivityInput) -> Any:
-                if not workflow.unsafe.is_replaying() and workflow.instance().plan.store_id != store_id:
+                if not workflow.unsafe.is_replaying() and workflow.instance().loop.plan.store_id != store_id:
                     met_another.set()
                     raise RuntimeError("`imageloop ui` leaves this run to a worker")
                 return super().start_local_activity(input)

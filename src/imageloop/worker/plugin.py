@@ -33,14 +33,12 @@ from imageloop.providers.functions import CriticFunction, Function, GeneratorFun
 from imageloop.storage import open_store, setups
 from imageloop.storage.runs import Archive, cluster_name
 from imageloop.workflows.batch import ImageBatch
-from imageloop.workflows.loop import ImageLoop
-from imageloop.workflows.store_calls import PicturePiece, RecordFile
+from imageloop.workflows.definitions import ImageLoop, PicturePiece, RecordFile, Webhook
 from imageloop.workflows.versioned import VERSIONED
-from imageloop.workflows.webhook import Webhook
 
 WORKFLOWS = [ImageLoop, ImageBatch, Webhook, PicturePiece, RecordFile]
-# The domain is pure, and slow to import for each run. A second copy of Pillow would break the first.
-PASSED_THROUGH = ("imageloop.domain", "imageloop.errors", "PIL")
+# Ours keep no state, and a copy for each run costs time and memory. A second Pillow would break the first.
+PASSED_THROUGH = ("imageloop.workflows", "imageloop.domain", "imageloop.errors", "PIL")
 SHARED_WITH_ROLE_WORKERS = (
     "interceptors",
     "identity",
@@ -79,7 +77,7 @@ class ImageLoopPlugin(SimplePlugin):
         critic: CriticFunction | None = None,
         settings: Settings | None = None,
     ) -> None:
-        super().__init__("imageloop", workflows=WORKFLOWS, workflow_runner=_passing_the_domain_through)
+        super().__init__("imageloop", workflows=WORKFLOWS, workflow_runner=_passing_ours_through)
         own: dict[RoleName, Function | None] = {"generator": generator, "critic": critic}
         self.functions = {name: function for name, function in own.items() if function}
         self.settings = (settings or load_settings()).with_functions(self.functions)
@@ -232,7 +230,7 @@ async def run_together(workers: list[Worker], runs: Sequence[Awaitable[None]]) -
         raise error
 
 
-def _passing_the_domain_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+def _passing_ours_through(runner: WorkflowRunner | None) -> WorkflowRunner:
     runner = runner or SandboxedWorkflowRunner()
     if not isinstance(runner, SandboxedWorkflowRunner):
         return runner

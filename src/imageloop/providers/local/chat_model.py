@@ -9,9 +9,9 @@ import torch
 import transformers
 from PIL.Image import Image as Picture
 
+from imageloop.pictures import side_by_side
 from imageloop.providers.base import Ask, Reply
 from imageloop.providers.local.json_form import fill
-from imageloop.providers.side_by_side import side_by_side
 
 QUESTIONS_AT_ONCE = 8  # Each holds a copy of the picture's cache.
 
@@ -59,7 +59,7 @@ class LocalModel:
         if ask.seed is not None:
             torch.manual_seed(ask.seed)
         read = written = 0
-        picture = side_by_side(ask.picture, ask.references) if ask.picture and ask.references else ask.picture
+        picture = side_by_side(ask.pictures) if ask.pictures else None
 
         def carry_on(opening: str, is_done: Callable[[str], bool]) -> str:
             nonlocal read, written
