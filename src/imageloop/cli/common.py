@@ -18,6 +18,7 @@ from imageloop.errors import BadInput, BadSettings, ImageLoopError
 
 ACCEPTED, FAILED, WRONG_USAGE, NOT_ACCEPTED = 0, 1, 2, 3
 INTERRUPTED, TERMINATED = 130, 143
+STARTING_SECONDS = 2
 INSTEAD = "Instead, run: "
 
 
@@ -58,6 +59,7 @@ def async_command(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Ca
             with asyncio.Runner() as runner:
                 # Work on pictures waits its turn in a thread, and must leave some for the store.
                 runner.get_loop().set_default_executor(ThreadPoolExecutor(256))
+                runner.get_loop().call_later(STARTING_SECONDS, gc.set_threshold, 50_000)
                 sys.exit(runner.run(command(**arguments)))
         except ImageLoopError as error:
             say_error(error)

@@ -38,7 +38,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in COMMANDS:
             return None
-        gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+        gc.set_threshold(1_000_000)  # Imports make many objects and no garbage. `async_command` lowers it.
         found = vars(import_module(f"imageloop.cli.{name}")).values()
         return next(each for each in found if isinstance(each, click.Command) and each.name == name)
 

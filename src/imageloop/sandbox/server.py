@@ -50,7 +50,7 @@ class Server(ThreadingHTTPServer):
 def serving() -> Iterator[str]:
     """Yields the sandbox's URL."""
     with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:

@@ -42,6 +42,7 @@ PASSED_THROUGH = ("imageloop.workflows", "imageloop.domain", "imageloop.errors",
 SHARED_WITH_ROLE_WORKERS = (
     "interceptors",
     "identity",
+    "build_id",
     "max_heartbeat_throttle_interval",
     "graceful_shutdown_timeout",
 )

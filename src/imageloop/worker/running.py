@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
+from importlib.metadata import version
 
 from temporalio.worker import Worker, WorkerConfig
 
@@ -28,6 +29,7 @@ async def working(temporal: Temporal, settings: Settings, duties: Duties) -> Asy
             config = WorkerConfig(
                 client=temporal.client,
                 task_queue=queue,
+                build_id=f"imageloop-{version('imageloop')}",  # Or the SDK hashes every loaded module.
                 # A cancel arrives in a heartbeat's reply, but Temporal Cloud bills each heartbeat.
                 max_heartbeat_throttle_interval=timedelta(seconds=1 if temporal.embedded else 3),
                 graceful_shutdown_timeout=timedelta(seconds=settings.grace_seconds),
