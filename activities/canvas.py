@@ -8,10 +8,10 @@ from PIL.Image import Image as Picture
 
 from imageloop import pictures
 from imageloop.domain.messages import Draw, Edit
+from imageloop.domain.request import Size
 from imageloop.domain.result import Image
 from imageloop.errors import BadInput
 from imageloop.pictures import bound, fitting, labels, masks, uploads
-from imageloop.pictures.fitting import Size
 from imageloop.providers.base import Generator, Order
 from imageloop.storage.runs import Archive
 
@@ -129,7 +129,7 @@ class Canvas:
             )
         return picture, warnings
 
-    def _opened(self) -> tuple[Picture, Picture | None, fitting.Box]:
+    def _opened(self) -> tuple[Picture, Picture | None, fitting.Window]:
         """The picture to change, where it may change, and the part of it that the model is shown."""
         assert self.edit.image
         source, uri = pictures.read(self.archive.picture(self.edit.image)), self.edit.mask

@@ -26,7 +26,7 @@ def _store(resources: Resources, closing: Closing) -> Status | None:
     info, (*events, ending) = activity.info(), closing.events
     account = Account(resources.archive.store, run_key(), execution=str(info.workflow_run_id))
     spent = account.close(failed=ending.type == "ended" and ending.state == "failed")
-    run = Run(str(info.workflow_id), [*events, ending.model_copy(update={"spent": spent})])
+    run = Run(str(info.workflow_id), [*events, ending.updated(spent=spent)])
     manifest = Manifest(
         execution=str(info.workflow_run_id),
         request=run.request,

@@ -42,7 +42,7 @@ async def critique(resources: Resources, step: Judge) -> Event:
             others=others,
             locator=resources.services.locator,  # It is free, so its calls are not counted.
         )
-        return judged.model_copy(update={"warnings": comparing.no_features_warning(listed) + judged.warnings})
+        return judged.updated(warnings=comparing.no_features_warning(listed) + judged.warnings)
 
     return await paid_step(resources, resources.services.critic, step, judge)
 

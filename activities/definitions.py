@@ -19,21 +19,21 @@ from imageloop.activities.resources import Resources
 from imageloop.activities.store_calls import read_picture, record_file
 from imageloop.activities.webhook import deliver
 from imageloop.domain.batch.messages import Opening, Turn
-from imageloop.domain.messages import Chunk, Closing, Delivery, Draw, Judge, ListChecks, RecordCall, Refine
+from imageloop.domain.messages import Chunk, Closing, Draw, Judge, ListChecks, RecordCall, Refine, WebhookCall
 from imageloop.domain.names import ACTIVITY_PREFIX
 from imageloop.domain.request import Request
 
-Activity = Callable[..., Awaitable[Any]]
+ActivityFunction = Callable[..., Awaitable[Any]]
 
 # The names are stored data.
-ACTIVITIES: dict[str, tuple[Activity, type[BaseModel]]] = {
+ACTIVITIES: dict[str, tuple[ActivityFunction, type[BaseModel]]] = {
     "open": (open_run, Request),
     "refine": (refine, Refine),
     "checks": (checks, ListChecks),
     "generate": (generate, Draw),
     "critique": (critique, Judge),
     "close": (close_run, Closing),
-    "deliver": (deliver, Delivery),
+    "deliver": (deliver, WebhookCall),
     "read_picture": (read_picture, Chunk),
     "record_file": (record_file, RecordCall),
     "open_batch": (open_batch, Opening),
@@ -41,8 +41,8 @@ ACTIVITIES: dict[str, tuple[Activity, type[BaseModel]]] = {
 }
 
 
-def activities(resources: Callable[[], Resources], prefix: str = ACTIVITY_PREFIX) -> list[Activity]:
-    def define(name: str, work: Activity, shape: type[BaseModel]) -> Activity:
+def activities(resources: Callable[[], Resources], prefix: str = ACTIVITY_PREFIX) -> list[ActivityFunction]:
+    def define(name: str, work: ActivityFunction, shape: type[BaseModel]) -> ActivityFunction:
         async def run(argument: Any) -> Any:
             telemetry.run_id.set(activity.info().workflow_id)
             storing.argument.set(argument)
@@ -54,7 +54,7 @@ def activities(resources: Callable[[], Resources], prefix: str = ACTIVITY_PREFIX
     return [define(name, *parts) for name, parts in ACTIVITIES.items()]
 
 
-def format_1_activities(resources: Callable[[], Resources]) -> list[Activity]:
+def format_1_activities(resources: Callable[[], Resources]) -> list[ActivityFunction]:
     """For runs that are still open in format 1, whose names have no prefix."""
 
     @activity.defn

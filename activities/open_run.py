@@ -74,7 +74,7 @@ def _plan(resources: Resources, request: Request) -> Plan:
         "work": work,
         "queues": resources.plan.queues | {name: f"{info.task_queue}.{name}" for name in far},
     }
-    plan = resources.plan.model_copy(update=known)
+    plan = resources.plan.updated(**known)
     if kept and len(json.dumps(plan.model_dump(mode="json"))) > MAX_PLAN_BYTES:
         raise BadInput("rerun: the kept rounds are too large for Temporal; use an earlier from_round")
     if kept or request.pictures:  # So that `prune` sees which pictures this run uses.
@@ -113,7 +113,7 @@ def _change(rerun: Rerun | None, kept: list[Event], approved: Place | None) -> l
     ):
         raise BadInput("rerun: change must ask for changes to a picture of the kept rounds")
     if approved and not change.round:
-        change = change.model_copy(update={"round": approved[0], "slot": approved[1]})
+        change = change.updated(round=approved[0], slot=approved[1])
     return [Reviewed(at=datetime.now(UTC), round=rerun.from_round - 1, review=change)]
 
 

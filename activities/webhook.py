@@ -12,12 +12,12 @@ from imageloop.activities.resources import Resources
 from imageloop.config.callbacks import check_callback, signing_key
 from imageloop.config.roles import may_use_proxy
 from imageloop.domain.links import with_urls
-from imageloop.domain.messages import Delivery
+from imageloop.domain.messages import WebhookCall
 from imageloop.errors import ImageLoopError
 from imageloop.providers.http import tls
 
 
-async def deliver(resources: Resources, delivery: Delivery) -> None:
+async def deliver(resources: Resources, delivery: WebhookCall) -> None:
     settings = resources.settings
     try:
         check_callback(settings, delivery.url)  # The list may have changed since the run began.

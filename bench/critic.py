@@ -15,7 +15,7 @@ from imageloop.cli.common import async_command
 from imageloop.config.roles import Role
 from imageloop.domain.request import Request
 from imageloop.prompting.accuracy import accuracy
-from imageloop.prompting.judge_files import Case, Judge
+from imageloop.prompting.judge_files import Case, FileJudge
 from imageloop.providers import chat_for, locator_for
 from imageloop.providers.service import Service
 from tests.support.models import check
@@ -49,7 +49,7 @@ async def marks_of(gate, pictures, critic, locator):
     marks = []
     with stand_in_refiner(wanted for _, wanted in asked) as wire:
         refiner = chat_for(Role(name="refiner", url=wire.url, model="stand-in"))
-        judge = Judge(critic, Service(refiner), locator if gate.endswith("boxes") else None)
+        judge = FileJudge(critic, Service(refiner), locator if gate.endswith("boxes") else None)
         with click.progressbar(length=len(cases), label=gate, file=sys.stderr) as bar:
             async for outcome in judge.each(cases):
                 if not outcome.mark:

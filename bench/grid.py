@@ -12,7 +12,7 @@ from playwright.async_api import async_playwright
 
 from bench.rig import machine, medians, ratio
 from imageloop import pictures
-from imageloop.domain.batch.outcomes import Report, after
+from imageloop.domain.batch.outcomes import RunReport, after
 from imageloop.domain.batch.record import Batch, Row
 from imageloop.storage.batches import Records
 from imageloop.storage.folder import FolderStore
@@ -38,7 +38,7 @@ async def stored_batch(home, size):
         prompt = f"product {number} on a white table, in soft light from the left, seen from the front"
         run = archive.save(manifest_of(f"p{number}", images[number % PICTURES], prompt, batch="sheet"))
         row = Row(number=number + 2, id=run.result.id, request=run.request)
-        rows.append(after(row, Report(run.result, run.events)))
+        rows.append(after(row, RunReport(run.result, run.events)))
     records = Records(archive.store)
     batch = Batch(id="grid", name="sheet", created_at=datetime.now(UTC), rows=rows)
     records.update(batch.id, lambda batch: batch, missing=batch)
@@ -55,7 +55,7 @@ async def measure(_options):
 
         async def change(records):
             """As while it fills, so that the gateway can't use what it read last time."""
-            records.update("grid", lambda batch: batch.but(spent=next(serial)))
+            records.update("grid", lambda batch: batch.updated(spent=next(serial)))
 
         async with async_playwright() as playwright, httpx.AsyncClient(timeout=60) as web:
             browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))

@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError, CancelledError, FailureError, WorkflowAlreadyStartedError
 
-from imageloop.domain.batch.messages import Next, Start, Turn
+from imageloop.domain.batch.messages import Next, RunToStart, Turn
 from imageloop.domain.names import ACTIVITY_PREFIX, BATCH_MEMO, BATCH_WORKFLOW, TASK_TIMEOUT, WAKE, WORKFLOW
 from imageloop.domain.text import markdown_text
 from imageloop.workflows import policies
@@ -37,7 +37,7 @@ class ImageBatch:
         while True:
             turn = self.with_news(turn)
             step = Next.model_validate(await _activity("batch_turn", turn.model_dump(mode="json")))
-            turn = turn.model_copy(update={"health": step.health, "sweep": False})
+            turn = turn.updated(health=step.health, sweep=False)
             workflow.set_current_details(step.details)
             await asyncio.gather(*(self.start(each, step.name) for each in step.starts))
 
@@ -46,7 +46,7 @@ class ImageBatch:
                     raise CancelledError
                 return step.result
             if not step.again and not await self.has_news(soon=step.unfollowed):
-                turn = turn.model_copy(update={"sweep": True})
+                turn = turn.updated(sweep=True)
             info = workflow.info()
             if info.get_current_history_length() > MOST_EVENTS or info.is_continue_as_new_suggested():
                 self.children.clear()  # They go on, but only this execution would hear of their ends.
@@ -64,9 +64,9 @@ class ImageBatch:
     def with_news(self, turn: Turn) -> Turn:
         news = {"children": sorted(self.children), "heard": sorted(self.heard), "taken": sorted(self.taken)}
         self.heard, self.taken, self.woken = set(), set(), False
-        return turn.model_copy(update=news | {"cancelled": self.cancelled})
+        return turn.updated(**news | {"cancelled": self.cancelled})
 
-    async def start(self, start: Start, batch_name: str) -> None:
+    async def start(self, start: RunToStart, batch_name: str) -> None:
         self.children.add(start.run)
         try:
             child = await workflow.start_child_workflow(

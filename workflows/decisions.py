@@ -35,9 +35,9 @@ def stop_reason(run: Run) -> StopReason | None:
 
 def owes_a_round(run: Run) -> bool:
     """A rerun, or a reviewer's changes, ask for a new picture however good the old ones are."""
-    return run.played < max(run.started.round, run.wanted_from) and not (
-        run.kept_one_passed or run.only_judges
-    )
+    if run.kept_one_passed or run.only_judges:
+        return False
+    return run.played < max(run.started.round, run.wanted_from)
 
 
 def gives_no_verdicts(run: Run) -> bool:
@@ -57,19 +57,25 @@ def ending(run: Run, reason: StopReason, at: datetime) -> Ended:
     """The best picture is delivered whatever went wrong. With none, a run fails unless its user ended it."""
     if reason == "cancelled":
         return Ended(at=at, state="cancelled", stop_reason=reason)
-    if run.best or reason in ("budget", "refused"):
-        silent = reason == "critic_failed" and "critic" not in run.failures
-        warnings = ["The critic gave no verdict in two rounds, so no more was drawn."] if silent else []
-        if reason == "budget" and run.started.format > 2:
-            name = run.spending.budget_reached(run.setup_for(run.played + 1))
-            billed = run.spending.total.images
-            when = ", and no billed picture could be used" if billed else ", before any picture was drawn"
-            when = "" if run.best else when
-            warnings.append(f"The budget {name} ({getattr(run.request, name):g}) ended the run{when}.")
-        return Ended(at=at, state="completed", stop_reason=reason, warnings=warnings)
-    return Ended(
-        at=at, state="failed", stop_reason=reason, error=generator_failure(run) or "nothing was drawn"
-    )
+    if not run.best and reason not in ("budget", "refused"):
+        error = generator_failure(run) or "nothing was drawn"
+        return Ended(at=at, state="failed", stop_reason=reason, error=error)
+    warnings = []
+    if reason == "critic_failed" and "critic" not in run.failures:
+        warnings.append("The critic gave no verdict in two rounds, so no more was drawn.")
+    if reason == "budget" and run.started.format > 2:
+        warnings.append(_out_of_budget(run))
+    return Ended(at=at, state="completed", stop_reason=reason, warnings=warnings)
+
+
+def _out_of_budget(run: Run) -> str:
+    name = run.spending.budget_reached(run.setup_for(run.played + 1))
+    ended = f"The budget {name} ({getattr(run.request, name):g}) ended the run"
+    if run.best:
+        return f"{ended}."
+    if run.spending.total.images:
+        return f"{ended}, and no billed picture could be used."
+    return f"{ended}, before any picture was drawn."
 
 
 def generator_failure(run: Run, number: int | None = None) -> str | None:

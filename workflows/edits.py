@@ -51,10 +51,12 @@ def wanted_words(run: Run) -> str:
 
 def _edit(run: Run, image: str | None, words: str, **fields: Any) -> Edit:
     lines = [words, on_references(run, edited=bool(image))]
-    last = [each for each in run.wanted if each.parent and each.parent.uri == image][-1:]
-    for check in (check for each in last for check in each.checks if not check.passed and check.seen):
-        told = "It must leave all else as it is" if check.kind == "preserved" else check.question
-        lines.append(f"The last try failed this: {told} (seen: {check.seen})")
+    tries = [each for each in run.wanted if each.parent and each.parent.uri == image]
+    for check in tries[-1].checks if tries else []:
+        if not check.passed and check.seen:
+            if check.kind == "preserved":
+                check = check.updated(question="It must leave all else as it is")
+            lines.append(f"The last try failed this: {with_seen(check)}")
     instruction = "\n".join(filter(None, lines))
     return Edit(image=image, references=run.request.all_references, instruction=instruction, **fields)
 

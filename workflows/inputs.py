@@ -55,8 +55,9 @@ def draw(run: Run, plan: Plan, number: int, slot: int, redraw: int) -> Draw:
     settable = ("seed", "size", "negative_prompt") if run.started.format == 1 else ("seed", "negative_prompt")
     has_stand_in = any(name != model and not failed for name, failed in run.standing_by(number).items())
     prompt = run.prompt
-    if roles := edit and on_references(run, edited=bool(edit.image)):
-        prompt = prompt.model_copy(update={"prompt": f"{prompt.prompt}\n{roles}"})
+    roles = on_references(run, edited=bool(edit.image)) if edit else ""
+    if roles:
+        prompt = prompt.updated(prompt=f"{prompt.prompt}\n{roles}")
     in_words = run.brief.wants_transparency or any(check.kind == "transparent" for check in run.checks)
     return Draw(
         round=number,
@@ -91,7 +92,7 @@ def judge(run: Run, picture: Candidate) -> Judge:
         image=picture.image,
         brief=None if run.checks else run.brief,
         questions=[check.question for check in run.checks] if run.started.format == 1 else [],
-        checks=[check.model_copy(update={"quote": ""}) for check in run.checks],  # Histories have a limit.
+        checks=[check.updated(quote="") for check in run.checks],  # Histories have a limit.
         references=run.request.references,
         style_references=run.request.style_references,
         words=clip(wanted_words(run), MOST_WORDS) if is_new and run.request.references else "",

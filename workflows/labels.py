@@ -26,7 +26,9 @@ def _doing(step: Step) -> str:
     match step:
         case Draw():
             verb = "edit into" if step.edit and step.edit.image else "draw"
-            where = f" with {step.by}" if is_named(step.by) else " on the fallback" * (step.by == "fallback")
+            where = " on the fallback" if step.by == "fallback" else ""
+            if is_named(step.by):
+                where = f" with {step.by}"
             return f"{verb} picture {step.round}.{step.slot}{where}"
         case Judge():
             return f"judge picture {step.round}.{step.slot}"
@@ -57,14 +59,13 @@ def _headline(run: Run, current: int, under_way: Mapping[str, Step]) -> str:
     if run.ended and run.ended.stop_reason:
         status = run.status()
         if best := status.best:
-            return f"{standing(status)}. Picture {best.round}.{best.slot} was delivered."
+            return f"{standing(status)}. Picture {best.place} was delivered."
         return f"{standing(status)}. Nothing was delivered."
     if run.review == "waiting":
         return _how_to_answer(run)
     doing = ", ".join(map(_doing, under_way.values()))
-    return f"Round {current} of {max(run.request.max_rounds, current)}" + (
-        f". Now: {doing}. {WHERE_TRIES_ARE}" if doing else "."
-    )
+    headline = f"Round {current} of {max(run.request.max_rounds, current)}."
+    return f"{headline} Now: {doing}. {WHERE_TRIES_ARE}" if doing else headline
 
 
 def _how_to_answer(run: Run) -> str:
@@ -79,28 +80,30 @@ def _how_to_answer(run: Run) -> str:
 
 def _round(run: Run, plan: Plan, number: int, under_way: Mapping[str, Step]) -> Iterator[str]:
     candidates = [candidate for candidate in run.since(number) if candidate.round == number]
-    drawing = [
-        step.prompt.prompt for step in under_way.values() if isinstance(step, Draw) and step.round == number
-    ]
-    if prompt := next(iter(drawing + [run.prompts[number].prompt for _ in candidates]), None):
-        why = f" Rewritten, as {markdown_text(reason)}." if (reason := run.reasons.get(number)) else ""
+    prompt = run.prompts[number].prompt if candidates else ""
+    for step in under_way.values():
+        if isinstance(step, Draw) and step.round == number:
+            prompt = step.prompt.prompt
+    if prompt:
+        reason = run.reasons.get(number)
+        why = f" Rewritten, as {markdown_text(reason)}." if reason else ""
         yield f"**Round {number}.**{why} Prompt: {markdown_text(prompt, 400)}"
     lines = [f"- {_verdict(run, plan, candidate)}" for candidate in candidates]
     problems = (event for event in run.events if event.type == "problem" and event.round == number)
-    lines += {f"- {markdown_text(each.message, 300)}": None for each in problems if each.kind != "failed"}
+    lines += dict.fromkeys(f"- {markdown_text(it.message, 300)}" for it in problems if it.kind != "failed")
     if lines:
         yield "\n".join(lines)
 
 
 def _verdict(run: Run, plan: Plan, candidate: Candidate) -> str:
-    name = f"Picture {candidate.round}.{candidate.slot}"
+    name = f"Picture {candidate.place}"
     picture = f"[{name}]({plan.public_url}/v1/{candidate.image.uri})" if plan.public_url else name
     mark = ""
     if candidate == run.best and (run.ended or run.review == "waiting"):
         mark = " **(delivered)**" if run.ended else " **(best)**"
     if candidate.parent:
         made = (each for each in run.since(1) if each.image == candidate.parent)
-        parent = next((f"picture {each.round}.{each.slot}" for each in made), "the user's picture")
+        parent = next((f"picture {each.place}" for each in made), "the user's picture")
         mark += f", edited from {parent} (“{markdown_text(candidate.prompt, 200)}”)"
     if candidate.score is None:
         return f"{picture}{mark}: not judged. {markdown_text(why_unanswered(candidate, run.events), 300)}"

@@ -176,7 +176,8 @@ class Loop:
 
     async def take(self, step: Step) -> Event:
         budget = inputs.budget(self.state, in_batch=self.in_batch)
-        event = await self.steps.take(step.updated(budget=budget, reviews=self.state.reviews))
+        model = self.state.setup.models.get(step.role, "")
+        event = await self.steps.take(step.updated(model=model, budget=budget, reviews=self.state.reviews))
         if isinstance(event, Problem):
             await self.announce(event)
         else:

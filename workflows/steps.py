@@ -18,11 +18,11 @@ from imageloop.domain.messages import (
     RATE_LIMIT,
     ROLE_NOT_TAKEN,
     Closing,
-    Delivery,
     Draw,
     Plan,
     Step,
     Tries,
+    WebhookCall,
 )
 from imageloop.domain.model import Model
 from imageloop.domain.names import (
@@ -84,7 +84,7 @@ class Steps:
     async def send_webhook(self, url: str, result: Status) -> None:
         await workflow.start_child_workflow(
             WEBHOOK_WORKFLOW,
-            Delivery(url=url, result=result).model_dump(mode="json"),
+            WebhookCall(url=url, result=result).model_dump(mode="json"),
             id=webhook_id(workflow.info().run_id),
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
             static_summary="webhook",

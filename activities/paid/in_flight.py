@@ -205,9 +205,7 @@ async def _still_wanted() -> bool:
         description = await handle.describe(rpc_timeout=timedelta(seconds=3))
     except RPCError as error:
         return error.status != RPCStatusCode.NOT_FOUND
-    if (
-        description.run_id != info.workflow_run_id
-    ):  # It was reset, and the new execution goes on with the job.
+    if description.run_id != info.workflow_run_id:  # It was reset; the new execution goes on with the job.
         return description.status == WorkflowExecutionStatus.RUNNING
     raw, stopping = description.raw_description, PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
     return (

@@ -24,9 +24,8 @@ class ImageLoopHandler:
     async def run(
         self, context: nexus.WorkflowRunOperationContext, raw: dict[str, Any]
     ) -> nexus.WorkflowHandle[dict[str, Any]]:
-        if (
-            not nexus.info().endpoint
-        ):  # The server's HTTP port has a route that skips endpoints, and their rules.
+        # The server's HTTP port has a route that skips endpoints, and their rules.
+        if not nexus.info().endpoint:
             raise nexusrpc.HandlerError(
                 "call it through a Nexus endpoint", type=nexusrpc.HandlerErrorType.UNAUTHORIZED
             )

@@ -10,7 +10,7 @@ import pytest
 
 from imageloop.batches import delivery
 from imageloop.batches.folder import Folder
-from imageloop.batches.rows import jobs_in
+from imageloop.batches.rows import rows_in
 from imageloop.batches.sheet import read_sheet
 from imageloop.batches.tables import TableFile
 
@@ -26,7 +26,7 @@ class Desk:
     async def go(self, sheet, out="out", *, redo=(), parallel=None, max_cost=None, **flags):
         client, folder = self.client, Folder(self.client, Path(out), self.said.append)
         table = read_sheet(TableFile("ideas.csv", sheet.replace("@", self.prefix).encode()))
-        jobs = jobs_in(table, PLAIN | flags)
+        jobs = rows_in(table, PLAIN | flags)
         options = delivery.Options([name.replace("@", self.prefix) for name in redo], parallel, max_cost)
         async with folder.locked():
             work = await delivery.planned(client, folder, "ideas.csv", jobs, await client.setup(), options)

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from imageloop import BadInput
-from imageloop.batches.rows import jobs_in
+from imageloop.batches.rows import rows_in
 from imageloop.batches.sheet import read_sheet
 from imageloop.batches.tables import TableFile
 from imageloop.config.settings import load_settings
@@ -22,7 +22,7 @@ WANTED = Request(
 
 def jobs_from(name, data, profile="sandbox", **defaults):
     sheet = read_sheet(TableFile(name, data if isinstance(data, bytes) else data.encode()))
-    return jobs_in(sheet, defaults, load_settings(profile=profile), Setup())
+    return rows_in(sheet, defaults, load_settings(profile=profile), Setup())
 
 
 @pytest.mark.parametrize(
@@ -121,6 +121,6 @@ def test_other_tools_names_for_columns_are_understood():
             "a.csv", b"prompt,Aspect Ratio,reference_image,checks\na,16:09:00,a.png|a.png,Red?|Round?\n"
         )
     )
-    (job,) = jobs_in(sheet, {}, pictures={"a.png": uri})
+    (job,) = rows_in(sheet, {}, pictures={"a.png": uri})
 
     assert job.request == Request(prompt="a", size="16:9", references=[uri, uri], checks=["Red?", "Round?"])

@@ -12,7 +12,7 @@ import pytest
 
 from imageloop import BadInput
 from imageloop.batches.actions import open_for_workflow
-from imageloop.batches.rows import BadRows, jobs_in
+from imageloop.batches.rows import BadRows, rows_in
 from imageloop.batches.sheet import Reading, read_sheet
 from imageloop.batches.tables import TableFile
 from imageloop.domain.batch import plan
@@ -27,7 +27,7 @@ def read(name, data=None, pictures=None, **reading):
     """The requests by id, and the notes."""
     data = data.encode() if isinstance(data, str) else data or (SHEETS / name).read_bytes()
     sheet = read_sheet(TableFile(name, data), parse(Reading, reading))
-    return {job.id: job.request for job in jobs_in(sheet, {}, pictures=pictures)}, " ".join(sheet.notes)
+    return {job.id: job.request for job in rows_in(sheet, {}, pictures=pictures)}, " ".join(sheet.notes)
 
 
 def prompts(*arguments, **reading):

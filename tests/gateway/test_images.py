@@ -12,8 +12,7 @@ import openai
 import pytest
 from PIL import Image, ImageChops
 
-from imageloop.pictures import to_png
-from imageloop.providers.hosted import data_url
+from imageloop.pictures import data_url, to_png
 from tests.support.machine import TOKEN
 from tests.support.wire import png
 

@@ -1,8 +1,8 @@
 import pytest
 
+from imageloop.pictures import data_url
 from imageloop.providers.errors import Refused, Rejected
 from imageloop.providers.families import COMPARES
-from imageloop.providers.hosted import data_url
 from tests.support.fake_queues import FakeFal
 from tests.support.orders import order
 from tests.support.wire import Answer, png

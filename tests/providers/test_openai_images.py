@@ -3,8 +3,8 @@ from PIL import Image
 
 from imageloop import pictures
 from imageloop.domain.setup import Editing
+from imageloop.pictures import data_url
 from imageloop.providers.errors import Flaky, Refused, Rejected
-from imageloop.providers.hosted import data_url
 from tests.support.fake_generators import FakeImagesApi
 from tests.support.orders import order
 from tests.support.wire import Answer, Wire, png

@@ -1,7 +1,7 @@
 import pytest
 
+from imageloop.pictures import data_url
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.hosted import data_url
 from imageloop.providers.jobs import JobFailed
 from tests.support.fake_queues import FakeReplicate
 from tests.support.orders import order

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from imageloop.domain.batch.record import Batch, Order, Row
+from imageloop.domain.batch.record import Batch, OwedRun, Row
 from imageloop.domain.request import Request
 from imageloop.storage.batches import Records, latest
 from imageloop.storage.folder import FolderStore
@@ -24,14 +24,14 @@ class Counting(FolderStore):
 
 def stored(store, size):
     rows = [
-        Row(number=n, id=str(n), request=Request(prompt="a cat " * 99), order=Order()) for n in range(size)
+        Row(number=n, id=str(n), request=Request(prompt="a cat " * 99), order=OwedRun()) for n in range(size)
     ]
     batch = Batch(id="shop", name="shop", created_at=datetime.now(UTC), rows=rows)
     return Records(store).update("shop", lambda batch: batch, missing=batch)
 
 
 def end(records, number):
-    records.update("shop", lambda batch: batch.with_row(str(number), lambda row: row.but(order=None)))
+    records.update("shop", lambda batch: batch.with_row(str(number), lambda row: row.updated(order=None)))
 
 
 def test_a_rows_ending_costs_its_writer_and_its_readers_a_page_not_the_record(tmp_path):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from imageloop import NotFound
-from imageloop.domain.batch.outcomes import Report, after
+from imageloop.domain.batch.outcomes import RunReport, after
 from imageloop.domain.batch.record import Batch, Row
 from imageloop.storage.accounts import Account
 from imageloop.storage.batches import Records, latest
@@ -161,7 +161,7 @@ def test_a_run_with_no_manifest_goes_only_once_it_has_surely_ended(archive):
 
 def test_an_ended_batch_keeps_its_pictures_until_it_is_old_itself_and_unchanged(archive):
     run = store_run(archive, "mug", ago=3 * DAY)
-    row = after(Row(number=2, id="mug", request=run.request), Report(run.result, run.events))
+    row = after(Row(number=2, id="mug", request=run.request), RunReport(run.result, run.events))
     batch = Batch(id="shop", name="shop", created_at=run.events[0].at, rows=[row])
     records = Records(archive.store)
     records.update("shop", lambda batch: batch, missing=batch)
@@ -171,7 +171,7 @@ def test_an_ended_batch_keeps_its_pictures_until_it_is_old_itself_and_unchanged(
     for key in ("batches/shop.json", row.outcome.image.uri):
         aged(archive, key, 3 * DAY)
     found = find_old(archive, time.time() - DAY, [])
-    records.update("shop", lambda batch: batch.but(name="changed meanwhile"))
+    records.update("shop", lambda batch: batch.updated(name="changed meanwhile"))
     found.carry_out()
     assert pictures(archive) and records.get("shop")
 

@@ -11,12 +11,12 @@ from typing import Any
 from imageloop.batches import run_ids
 from imageloop.batches.api import NewBatch
 from imageloop.batches.collect import Change, collected, for_sheet, picture_or_none, report_of
-from imageloop.batches.rows import BadRows, read_jobs
+from imageloop.batches.rows import BadRows, read_rows
 from imageloop.batches.sheet import Reading, read_sheet
 from imageloop.client import Client
 from imageloop.domain.batch import plan
-from imageloop.domain.batch.outcomes import Report
-from imageloop.domain.batch.record import BATCH_ID, Batch, Draft, Order, Row
+from imageloop.domain.batch.outcomes import RunReport
+from imageloop.domain.batch.record import BATCH_ID, Batch, Draft, OwedRun, Row
 from imageloop.domain.events import Reviewed
 from imageloop.domain.model import Model, parse
 from imageloop.domain.names import TASK_QUEUE
@@ -35,7 +35,7 @@ class Submission(Model):
     """A sheet that has been read, and what came with it."""
 
     name: str
-    jobs: list[plan.Job]
+    jobs: list[plan.SheetRow]
     notes: list[str]
     max_cost: plan.MaxCost
     settings: dict[str, Any]  # Fields of the batch
@@ -48,7 +48,7 @@ async def submission_of(client: Client, new: NewBatch, batch_id: str) -> Submiss
     reading = new.model_dump(include=set(Reading.model_fields), exclude_defaults=True)
     sheet = await asyncio.to_thread(lambda: read_sheet(new.table_file(), new))
     try:
-        jobs = await read_jobs(client, sheet, new.defaults, only_uris)
+        jobs = await read_rows(client, sheet, new.defaults, only_uris)
     except BadRows as error:
         raise BadInput(f"{'file' if new.file else 'rows'}: {'; '.join(error.problems[:10])}") from None
     settings = new.model_dump(include={"parallel", "defaults"}) | {"reading": reading}
@@ -76,7 +76,9 @@ async def _store_sheet(client: Client, batch_id: str, sheet: Submission, *, star
 
     def change(batch: Batch) -> Batch:
         batch = plan.with_budget(plan.released(with_sheet(batch)), sheet.max_cost)
-        batch = batch.but(name=sheet.name, notes=[*sheet.notes, *batch.notes], draft=None, **sheet.settings)
+        batch = batch.updated(
+            name=sheet.name, notes=[*sheet.notes, *batch.notes], draft=None, **sheet.settings
+        )
         return _with_queue(client, batch if start else plan.held(batch, ""))
 
     if start or not stored:
@@ -86,7 +88,7 @@ async def _store_sheet(client: Client, batch_id: str, sheet: Submission, *, star
     draft = Draft(
         file=file, name=sheet.name, preview=[*preview.notes[-20:], str(plan.estimate(preview, setup))]
     )
-    await client.update_batch(batch_id, lambda batch: batch.but(draft=draft))
+    await client.update_batch(batch_id, lambda batch: batch.updated(draft=draft))
     return preview
 
 
@@ -99,7 +101,7 @@ async def open_for_workflow(client: Client, argument: dict[str, Any] | None, wor
         batch_id = new.id or _as_batch_id(workflow_id)
         await _store_sheet(client, batch_id, await submission_of(client, new, batch_id), start=new.start)
     own = {"workflow": "" if workflow_id == batch_id else workflow_id, "queue": client.queue}
-    await client.update_batch(batch_id, lambda batch: batch.but(**own))
+    await client.update_batch(batch_id, lambda batch: batch.updated(**own))
     return batch_id
 
 
@@ -153,13 +155,13 @@ async def start(client: Client, batch_id: str, max_cost: plan.MaxCost = None) ->
         if not (data := await asyncio.to_thread((await client.records()).file, batch_id, draft.file)):
             raise Damaged("the changed sheet is missing from the store; send it again")
         sheet = Submission.model_validate_json(data)
-        sheet = sheet.model_copy(update={"max_cost": max_cost or sheet.max_cost})
+        sheet = sheet.updated(max_cost=max_cost or sheet.max_cost)
         return await take_sheet(client, batch_id, sheet, start=True)
     return await _control(client, batch_id, lambda batch: plan.with_budget(plan.released(batch), max_cost))
 
 
 async def drop_draft(client: Client, batch_id: str) -> Batch:
-    return await client.update_batch(batch_id, lambda batch: batch.but(draft=None))
+    return await client.update_batch(batch_id, lambda batch: batch.updated(draft=None))
 
 
 async def pause(client: Client, batch_id: str, why: str = "Paused.") -> Batch:
@@ -179,10 +181,10 @@ async def review(client: Client, batch_id: str, row_id: str, run_id: str | None,
     if not run_id or run_id not in (*row.runs, row.open_run):
         raise BadInput("run: not one of this row's runs")
     report = await report_of(client, run_id)
-    picture = report.candidate(f"{answer.round}.{answer.slot}") if answer.round else report.status.best
+    picture = report.status.candidate(f"{answer.round}.{answer.slot}") if answer.round else report.status.best
     if not picture or not row.has_run(report.status):
         raise BadInput("round and slot: that run has no such picture")
-    answer = answer.model_copy(update={"round": picture.round, "slot": picture.slot})
+    answer = answer.updated(round=picture.round, slot=picture.slot)
     if _is_done_already(row, picture, answer):
         batch = await _update(client, batch_id, row, lambda batch, _: batch)
     elif not await picture_or_none(client, picture.image):
@@ -212,7 +214,7 @@ def _tell_runs(client: Client, batch_id: str, row: Row, chosen: str, answer: Rev
 
 
 async def _answer_an_ended_run(
-    client: Client, batch_id: str, row: Row, report: Report, picture: Candidate, answer: Review
+    client: Client, batch_id: str, row: Row, report: RunReport, picture: Candidate, answer: Review
 ) -> Batch:
     if answer.action == "change" and len(report.status.rounds) >= MAX_ROUNDS:
         raise Conflict(f"that run has used all {MAX_ROUNDS} rounds; redo the row")
@@ -223,19 +225,21 @@ async def _answer_an_ended_run(
         if row.open_run:
             batch = plan.without_its_run(batch, row)
         if answer.action == "approve":
-            return batch.with_row(row.id, lambda row: row.but(outcome=report.outcome(picture), order=None))
-        order = Order(after=report.status.id, change=answer)
-        return batch.with_row(row.id, lambda row: row.but(order=order))
+            return batch.with_row(
+                row.id, lambda row: row.updated(outcome=report.outcome(picture), order=None)
+            )
+        order = OwedRun(after=report.status.id, change=answer)
+        return batch.with_row(row.id, lambda row: row.updated(order=order))
 
     return await _update(client, batch_id, row, change)
 
 
 async def _answer_its_run(
-    client: Client, batch_id: str, row: Row, report: Report, picture: Candidate, answer: Review
+    client: Client, batch_id: str, row: Row, report: RunReport, picture: Candidate, answer: Review
 ) -> Batch:
     run = Run(row.open_run, report.events)
     has_only_a_share = run.request.max_cost and run.request.max_cost < (row.request.max_cost or inf)
-    if answer.action == "change" and report.awaits_review and has_only_a_share and run.exhausted:
+    if answer.action == "change" and report.status.awaits_review and has_only_a_share and run.exhausted:
         # It has used its share of the batch's budget, so the change goes to a new run with a new share.
         def handed_on(now: Row) -> Row:
             return plan.abandoned(now).ordered(then=answer) if now.open_run == row.open_run else now
@@ -247,7 +251,7 @@ async def _answer_its_run(
         if now.open_run != row.open_run:  # It has ended already.
             return now
         now = now.ordered(stage="drawing", change=answer)
-        return now.but(outcome=report.outcome(picture)) if answer.action == "approve" else now
+        return now.updated(outcome=report.outcome(picture)) if answer.action == "approve" else now
 
     return await _update(client, batch_id, row, lambda batch, _: batch.with_row(row.id, answered))
 
@@ -282,4 +286,4 @@ async def _control(client: Client, batch_id: str, change: Change) -> Batch:
 
 def _with_queue(client: Client, batch: Batch) -> Batch:
     """A batch keeps the models that it was started with."""
-    return batch if batch.queue else batch.but(queue=client.queue or TASK_QUEUE)
+    return batch if batch.queue else batch.updated(queue=client.queue or TASK_QUEUE)

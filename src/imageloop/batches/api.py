@@ -20,7 +20,7 @@ from imageloop.errors import BadInput
 ROWS_SHOWN = 100
 
 
-class Budget(Input):
+class BatchBudget(Input):
     max_cost: Annotated[float, Field(gt=0, le=10**9)] | Literal["none"] | None = Field(
         default=None, description="For the whole batch. It stays until you give another, or `none`."
     )
@@ -32,7 +32,7 @@ class SentFile(Input):
     encoding: str | None = Field(default=None, max_length=40, description="Of text that isn't Unicode.")
 
 
-class NewBatch(Budget, Reading):
+class NewBatch(BatchBudget, Reading):
     id: str | None = Field(default=None, pattern=f"^{BATCH_ID}$", description="Makes it safe to send again.")
     name: str | None = Field(default=None, min_length=1, max_length=200, description="Its runs' `batch`.")
     rows: list[dict[str, Any]] | None = Field(
@@ -81,7 +81,7 @@ class RowState(BaseModel):
             id=row.id,
             state=row.standing,
             runs=[*row.runs, *filter(None, [row.open_run])],
-            result=shown and shown.but(image=shown.image and located(shown.image, base_url)),
+            result=shown and shown.updated(image=shown.image and located(shown.image, base_url)),
             file=row.file or None,
             problem=row.problem,
             usage=row.usage + row.usage_in_review,

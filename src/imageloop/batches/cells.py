@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from imageloop.batches.tables import items_in, normalised
 from imageloop.domain.model import explain
-from imageloop.domain.request import Request
+from imageloop.domain.request import PICTURE_FIELDS, Request
 from imageloop.errors import BadInput
 from imageloop.views.problems import WORDS, in_words
 
@@ -32,7 +32,6 @@ ALIASES = {
 MAY_MEAN = {"rounds": "max_rounds", "negative": "negative_prompt", "callback": "callback_url"}
 MAY_MEAN |= dict.fromkeys(["ratio", "resolution", "image_width", "image_height"], "size")
 LISTS = ("must", "avoid", "checks", "references", "style_references")
-PICTURES = ("image", "mask", "references", "style_references")
 NUMBERS = {"seed", "threshold", "candidates", "patience", "review_timeout"}
 NUMBERS |= {name for name in FIELDS if name.startswith("max_")}
 # What a failed formula leaves. A CSV has it in its spreadsheet's language.
@@ -60,7 +59,7 @@ def metadata_key(column: str, header: str, *, may_be_a_field: bool) -> str:
 
 
 def value_of(field: str, cell: Any) -> Any:
-    if isinstance(cell, str) and field not in ("metadata", *PICTURES):
+    if isinstance(cell, str) and field not in ("metadata", *PICTURE_FIELDS):
         # Or a row that looks alike is paid again.
         cell = unicodedata.normalize("NFC", cell).replace("\xa0", " ")
     if field in LISTS:

@@ -3,15 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from typing import TypeVar
 
 from imageloop.batches import run_ids
 from imageloop.client import Client
 from imageloop.config.roles import ROLES
 from imageloop.domain.batch import plan
-from imageloop.domain.batch.outcomes import Report, after, settled, with_rerun
-from imageloop.domain.batch.plan import Job
+from imageloop.domain.batch.outcomes import RunReport, after, settled, with_rerun
+from imageloop.domain.batch.plan import SheetRow
 from imageloop.domain.batch.record import REMOVED, Batch, Row, asked
 from imageloop.domain.messages import Manifest
 from imageloop.domain.phrases import counted
@@ -38,17 +37,17 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]]) -> lis
     return results
 
 
-async def report_of(client: Client, run_id: str) -> Report:
+async def report_of(client: Client, run_id: str) -> RunReport:
     if manifest := await client.manifest(run_id):
-        return Report(manifest.result, manifest.events)
-    return Report(await client.status(run_id), await client.events_so_far(run_id))
+        return RunReport(manifest.result, manifest.events)
+    return RunReport(await client.status(run_id), await client.events_so_far(run_id))
 
 
-async def stored_report(client: Client, run_id: str) -> Report | None:
+async def stored_report(client: Client, run_id: str) -> RunReport | None:
     """A run that has finished and can still be read. Temporal is not asked."""
     with suppress(Damaged):
         if manifest := await client.manifest(run_id):
-            return Report(manifest.result, manifest.events)
+            return RunReport(manifest.result, manifest.events)
     return None
 
 
@@ -69,7 +68,7 @@ async def collected(client: Client, batch: Batch, rows: Sequence[Row] | None = N
     return batch
 
 
-async def ended_runs(client: Client, rows: Sequence[Row]) -> dict[str, Report]:
+async def ended_runs(client: Client, rows: Sequence[Row]) -> dict[str, RunReport]:
     requests = {row.open_run: row.order.request for row in rows if row.order and row.open_run}
     found = await for_each(requests, lambda run_id: stored_report(client, run_id))
     return {each.status.id: each for each in found if each and each.request == requests[each.status.id]}
@@ -78,7 +77,7 @@ async def ended_runs(client: Client, rows: Sequence[Row]) -> dict[str, Report]:
 def hand_in_rerun(archive: Archive, rerun: Manifest) -> None:
     """Give a person's rerun to the batch that its source was drawn for, if there is one. Blocks."""
     if rerun.request.rerun and (batch_id := run_ids.owner(archive, rerun.request.rerun.id)):
-        report = Report(rerun.result, rerun.events)
+        report = RunReport(rerun.result, rerun.events)
         run_ids.inherit(archive, rerun.result.id, batch_id)
         with suppress(NotFound, Damaged):
             Records(archive.store).update(
@@ -87,7 +86,7 @@ def hand_in_rerun(archive: Archive, rerun: Manifest) -> None:
 
 
 async def for_sheet(
-    client: Client, batch: Batch, jobs: Sequence[Job], setup: Setup | None, at_hand: Container[str] = ()
+    client: Client, batch: Batch, jobs: Sequence[SheetRow], setup: Setup | None, at_hand: Container[str] = ()
 ) -> Change:
     """All that a sheet does to a batch, as a pure change that can be made to its latest record.
 
@@ -122,7 +121,7 @@ async def for_sheet(
             elif row.outcome and row.outcome.sandbox and for_real:
                 row = plan.to_draw_again(row)
             rows.append(row)
-        return batch.but(rows=rows, notes=notes)
+        return batch.updated(rows=rows, notes=notes)
 
     return change
 
@@ -137,8 +136,8 @@ def _removal_note(ids: list[str], batch: Batch) -> str:
 
 async def _reusing(client: Client, row: Row, setup: Setup, used: set[str]) -> Row | None:
     """The row with a run under its id that asked the same of the same models: the one accepted last."""
-    taken = takewhile(lambda run_id: run_ids.is_taken(client.archive, run_id), run_ids.run_ids(row.id))
-    unused = [run_id for run_id in await asyncio.to_thread(lambda: list(taken)) if run_id not in used]
+    taken = await asyncio.to_thread(run_ids.taken, client.archive, row.id)
+    unused = [run_id for run_id in taken if run_id not in used]
     reports = [report for run_id in unused if (report := await stored_report(client, run_id))]
     reports.sort(key=lambda report: (report.status.accepted, max(event.at for event in report.events)))
     for report in reversed(reports):

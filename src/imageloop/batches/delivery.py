@@ -15,7 +15,7 @@ from imageloop.batches.folder import OWN, Folder
 from imageloop.batches.takeover import taken_over
 from imageloop.client import Client, new_id
 from imageloop.domain.batch import plan
-from imageloop.domain.batch.plan import Job
+from imageloop.domain.batch.plan import SheetRow
 from imageloop.domain.batch.record import Batch, Row
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.phrases import counted
@@ -78,7 +78,7 @@ class Delivery:
 
         def started(batch: Batch) -> Batch:
             rows = list(map(_looked_at, batch.rows))
-            return batch.but(rows=rows, queue=client.queue or TASK_QUEUE, left_queues=list(left_queues))
+            return batch.updated(rows=rows, queue=client.queue or TASK_QUEUE, left_queues=list(left_queues))
 
         try:
             await actions.woken(client, await client.update_batch(batch_id, started))
@@ -132,7 +132,7 @@ class Delivery:
         with suppress(NotFound):  # From here on, `prune` may have it.
             filled = self._filled or batch
             await self.client.update_batch(
-                batch.id, lambda now: now.but(undelivered=False) if now.rows == filled.rows else now
+                batch.id, lambda now: now.updated(undelivered=False) if now.rows == filled.rows else now
             )
         return batch
 
@@ -147,7 +147,7 @@ def _looked_at(row: Row) -> Row:
 
 
 async def planned(
-    client: Client, folder: Folder, name: str, jobs: Sequence[Job], setup: Setup | None, options: Options
+    client: Client, folder: Folder, name: str, jobs: Sequence[SheetRow], setup: Setup | None, options: Options
 ) -> Delivery:
     here = str(folder.path.resolve())
     before = await _batch_of(client, folder)
@@ -169,8 +169,10 @@ async def planned(
             "parallel": options.parallel,
             "queue": client.queue or TASK_QUEUE,
         }
-        batch = plan.released(plan.redone(with_sheet(batch.but(**own, undelivered=True)), redo))
-        return plan.with_budget(batch, options.max_cost).but(notes=[*batch.notes, *([] if redo else notes)])
+        batch = plan.released(plan.redone(with_sheet(batch.updated(**own, undelivered=True)), redo))
+        return plan.with_budget(batch, options.max_cost).updated(
+            notes=[*batch.notes, *([] if redo else notes)]
+        )
 
     return Delivery(client, folder, options, before, change, goes_on)
 
@@ -180,7 +182,7 @@ async def _batch_of(client: Client, folder: Folder) -> Batch | None:
         return None
     first = Path(batch.folder)
     if batch.folder and first != folder.path.resolve() and (first / OWN).exists():
-        return batch.but(id=new_id(), folder="", workflow="")  # A copy goes its own way.
+        return batch.updated(id=new_id(), folder="", workflow="")  # A copy goes its own way.
     with suppress(NotFound, Damaged):
         return await client.batch(batch.id)
     return batch

@@ -199,8 +199,10 @@ class Folder:
 
     def _set_aside(self, name: str) -> None:
         file = self.path / name
-        places = (self.path / SET_ASIDE / f"{file.stem}{f'-{n}' * (n > 1)}{file.suffix}" for n in count(1))
-        place = next(each for each in places if not os.path.lexists(each))
+        place, copies = self.path / SET_ASIDE / file.name, 1
+        while os.path.lexists(place):
+            copies += 1
+            place = place.with_name(f"{file.stem}-{copies}{file.suffix}")
         with self._reported():
             place.parent.mkdir(exist_ok=True)
             file.rename(place)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from imageloop.batches.collect import for_each, stored_report
 from imageloop.client import Client
-from imageloop.domain.batch.outcomes import Report, place_of
 from imageloop.domain.batch.record import Row
 from imageloop.domain.phrases import standing
 from imageloop.domain.result import Candidate, Status
@@ -22,7 +21,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Line:
+class GridRow:
     row: Row
     choices: list[Choice]
     live: Status | None  # Its open run
@@ -42,7 +41,7 @@ class Line:
     @property
     def takes_answers(self) -> bool:
         if live := self.live:
-            return Report(live, []).awaits_review
+            return live.awaits_review
         return self.row.standing not in ("drawing", "waiting")
 
     @property
@@ -50,11 +49,11 @@ class Line:
         return digest(f"{self.row.model_dump_json()} {len(self.choices)} {self.words}")[:12]
 
 
-async def lines(client: Client, rows: list[Row]) -> list[Line]:
+async def lines(client: Client, rows: list[Row]) -> list[GridRow]:
     return await for_each(rows, lambda row: _line(client, row))
 
 
-async def _line(client: Client, row: Row) -> Line:
+async def _line(client: Client, row: Row) -> GridRow:
     runs = [report.status for run_id in row.runs if (report := await stored_report(client, run_id))]
     live = None
     with suppress(ImageLoopError):
@@ -66,8 +65,8 @@ async def _line(client: Client, row: Row) -> Line:
     best = live.best if live and live.review == "waiting" and not is_changing else shown
     chosen = (best.image, best.seed) if best else None
     for status in filter(row.has_run, runs):
-        for each in (each for played in status.rounds for each in played.candidates):
+        for each in status.candidates:
             choices[each.image.uri, each.seed] = Choice(
-                status.id, place_of(each), each, (each.image, each.seed) == chosen
+                status.id, each.place, each, (each.image, each.seed) == chosen
             )
-    return Line(row, list(choices.values()), live, {run.id for run in runs if row.has_run(run)})
+    return GridRow(row, list(choices.values()), live, {run.id for run in runs if row.has_run(run)})

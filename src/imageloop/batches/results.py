@@ -1,7 +1,6 @@
 """A batch's results as files: a CSV, a workbook with thumbnails, a contact sheet, and a ZIP of the lot."""
 
 import asyncio
-import base64
 import csv
 import io
 import re
@@ -14,7 +13,7 @@ from functools import partial
 from imageloop import pictures
 from imageloop.batches.collect import for_each, picture_or_none
 from imageloop.client import Client
-from imageloop.domain.batch.record import Batch, Order, Outcome, Row
+from imageloop.domain.batch.record import Batch, Outcome, OwedRun, Row
 from imageloop.domain.result import Image
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput
@@ -50,7 +49,7 @@ def cells_of(row: Row) -> dict[str, Cell]:
         "generator": shown.generator,
         "critic": shown.critic,
         "pictures": usage.images,
-        "tokens": usage.input_tokens + usage.output_tokens,
+        "tokens": usage.tokens,
         "cost": usage.cost,
     }
 
@@ -127,7 +126,7 @@ def as_contact_sheet(batch: Batch, thumbnails: list[bytes], base_url: str) -> by
             return ()
         return shown.passed / shown.checks if shown.checks else shown.score, shown.score
 
-    urls = [jpeg and f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}" for jpeg in thumbnails]
+    urls = [jpeg and pictures.data_url(jpeg) for jpeg in thumbnails]
     tiles = sorted(zip(batch.rows, urls, strict=True), key=lambda tile: nearness(tile[0]))
     groups = {
         heading: [tile for tile in tiles if (tile[0].standing == "accepted") == accepted]
@@ -163,9 +162,9 @@ def without_files(batch: Batch, lost: Container[str]) -> Batch:
         if not row.outcome or row.file not in lost:
             return row
         seen = Outcome(run=row.outcome.run, state="failed", problem="its stored picture is missing")
-        return row.but(outcome=None, order=Order(stage="failed", seen=seen))
+        return row.updated(outcome=None, order=OwedRun(stage="failed", seen=seen))
 
-    return batch.but(rows=list(map(told, batch.rows)))
+    return batch.updated(rows=list(map(told, batch.rows)))
 
 
 class _Pipe(io.BytesIO):

@@ -8,26 +8,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
-from imageloop.batches.cells import (
-    FORMULA_ERROR,
-    NUMBERS,
-    PICTURES,
-    as_text,
-    metadata_key,
-    request_of,
-    value_of,
-)
+from imageloop.batches.cells import FORMULA_ERROR, NUMBERS, as_text, metadata_key, request_of, value_of
 from imageloop.batches.sheet import Sheet, filled_in, shortened
-from imageloop.batches.tables import Row, some_of
+from imageloop.batches.tables import TableRow, some_of
 from imageloop.batches.workbook import UNSAVED
 from imageloop.client import Client
 from imageloop.config.callbacks import check_callback
 from imageloop.config.settings import Settings
-from imageloop.domain.batch.plan import Job
+from imageloop.domain.batch.plan import SheetRow
 from imageloop.domain.file_names import file_key
 from imageloop.domain.model import parse
 from imageloop.domain.phrases import counted
-from imageloop.domain.request import PICTURE_URI, Named, Request
+from imageloop.domain.request import PICTURE_FIELDS, PICTURE_URI, Named, Request
 from imageloop.domain.setup import Setup
 from imageloop.domain.text import digest, one_line
 from imageloop.errors import BadInput, NotFound
@@ -49,9 +41,9 @@ class BadRows(BadInput):
         self.problems = problems
 
 
-async def read_jobs(
+async def read_rows(
     client: Client, sheet: Sheet, defaults: dict[str, Any], find: Callable[[str], Awaitable[str]]
-) -> list[Job]:
+) -> list[SheetRow]:
     """`find` gives the uri of a picture that a cell names, or raises `BadInput`."""
     defaults = {name: value for name, value in defaults.items() if value is not None}
     for uri in parse(Request, defaults | {"prompt": "any", "mask": None}).pictures:
@@ -71,7 +63,7 @@ async def read_jobs(
             usable.add(which)
 
     settings, setup = client.deployment.worker_settings, await client.setup()
-    return await asyncio.to_thread(jobs_in, sheet, defaults, settings, setup, pictures, check_mask)
+    return await asyncio.to_thread(rows_in, sheet, defaults, settings, setup, pictures, check_mask)
 
 
 async def _stored(client: Client, uri: str) -> str:
@@ -86,7 +78,7 @@ def _pictures_named(sheet: Sheet) -> list[str]:
     named = (
         name
         for field, column in sheet.fields
-        if field in PICTURES
+        if field in PICTURE_FIELDS
         for row in sheet.table.rows
         for name in _listed(value_of(field, row.cells.get(column)))
         if isinstance(name, str)
@@ -94,14 +86,14 @@ def _pictures_named(sheet: Sheet) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def jobs_in(
+def rows_in(
     sheet: Sheet,
     defaults: dict[str, Any],
     settings: Settings | None = None,
     setup: Setup | None = None,
     pictures: Pictures | None = None,
     check_mask: Callable[[Request], None] = lambda _: None,
-) -> list[Job]:
+) -> list[SheetRow]:
     """`settings` and `setup` are the worker's, where they are known. It adds to the sheet's notes."""
 
     def checked(request: Request) -> Request:
@@ -147,7 +139,7 @@ def jobs_in(
             said = "; column ".join(_in_its_column(sheet, row, each) for each in mistakes)
             problems.append(f"row {row.number}, column {said}")
         else:
-            jobs.append(Job(row.number, row_id, request, given_id is not None))
+            jobs.append(SheetRow(row.number, row_id, request, given_id is not None))
     if problems:
         raise BadRows(sheet.name, problems)
     if cut:
@@ -186,7 +178,7 @@ class Namer:
         return f"{words or 'picture'}-{digest(repr((asked, self.seen[asked], self.drawn_by)))[:10]}"
 
 
-def _fields(sheet: Sheet, row: Row, pictures: Pictures) -> tuple[dict[str, Any], list[str]]:
+def _fields(sheet: Sheet, row: TableRow, pictures: Pictures) -> tuple[dict[str, Any], list[str]]:
     """The row's fields, without those that have a mistake; and the mistakes."""
     fields: dict[str, Any] = {}
     mistakes = [
@@ -207,7 +199,7 @@ def _fields(sheet: Sheet, row: Row, pictures: Pictures) -> tuple[dict[str, Any],
             if field in NUMBERS:  # 0.85 may be shown as 0.9, and 1200 as 1,200.
                 cell = row.exact.get(column, cell)
             value = cell if field == "id" else value_of(field, cell)
-            fields[field] = _uris(field, value, pictures) if field in PICTURES else value
+            fields[field] = _uris(field, value, pictures) if field in PICTURE_FIELDS else value
         except BadInput as error:
             mistakes.append(str(error))
     if mistakes and "image" not in fields:
@@ -237,7 +229,7 @@ def _uris(field: str, value: Any, pictures: Pictures) -> Any:
     return uris if isinstance(value, list) else uris[0]
 
 
-def _in_its_column(sheet: Sheet, row: Row, mistake: str) -> str:
+def _in_its_column(sheet: Sheet, row: TableRow, mistake: str) -> str:
     """A mistake begins with its field. The user knows the column."""
     field, _, words = mistake.partition(": ")
     if header := sheet.reading.columns.get(field):

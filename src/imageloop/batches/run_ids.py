@@ -1,7 +1,7 @@
 """A row's runs are called ID, ID~2, ID~3 and so on, skipping what others have taken. Calls block."""
 
 from collections.abc import Container, Iterator
-from itertools import count
+from itertools import count, takewhile
 
 from imageloop.storage.manifests import manifest_key
 from imageloop.storage.runs import Archive, work_folder
@@ -49,8 +49,11 @@ def has_ended(archive: Archive, run_id: str) -> bool:
     return any(archive.store.get(manifest_key(run_id, failed=failed)) for failed in (False, True))
 
 
-def is_taken(archive: Archive, run_id: str) -> bool:
-    return has_ended(archive, run_id) or bool(archive.store.get(_key(run_id)))
+def taken(archive: Archive, row_id: str) -> list[str]:
+    """This row's run ids, up to the first that nobody has had."""
+    return list(
+        takewhile(lambda run: has_ended(archive, run) or archive.store.get(_key(run)), run_ids(row_id))
+    )
 
 
 def _key(run_id: str) -> str:

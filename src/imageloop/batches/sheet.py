@@ -12,7 +12,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from imageloop.batches.cells import FIELDS, as_text, field_of
-from imageloop.batches.tables import NoHeader, Row, Table, TableFile, left_out, normalised, some_of
+from imageloop.batches.tables import NoHeader, Table, TableFile, TableRow, left_out, normalised, some_of
 from imageloop.domain.model import Input
 from imageloop.domain.text import clip, one_line
 from imageloop.errors import BadInput
@@ -107,7 +107,7 @@ class Sheet:
     def id_column(self) -> str:
         return dict(self.fields).get("id", "")
 
-    def id_of(self, row: Row) -> str:
+    def id_of(self, row: TableRow) -> str:
         return as_text(row.cells.get(self.id_column, "")) if self.id_column else ""
 
 
@@ -126,7 +126,7 @@ def read_sheet(file: TableFile, reading: Reading | None = None) -> Sheet:
     return replace(sheet, table=replace(table, rows=rows))
 
 
-def filled_in(template: str, table: Table, row: Row) -> str:
+def filled_in(template: str, table: Table, row: TableRow) -> str:
     """The row's prompt. A cell is put in as it is, braces and all; only a long one is cut."""
     cells = shortened(
         _cells_for(template, table, row), lambda cells: len(_filled(template, cells)) <= PROMPT_LENGTH
@@ -144,7 +144,7 @@ def shortened(cells: dict[str, str], fit: Callable[[dict[str, str]], bool]) -> d
     return shortened(dict(list(cells.items())[: len(cells) * 3 // 4]), fit) if cells else cells
 
 
-def _cells_for(template: str, table: Table, row: Row) -> dict[str, str]:
+def _cells_for(template: str, table: Table, row: TableRow) -> dict[str, str]:
     return {name: as_text(row.cells.get(table.column(name), "")) for name in PLACE.findall(template) if name}
 
 
@@ -188,9 +188,9 @@ def _is_an_export(file: TableFile) -> bool:
     return len(lines) > 1 and all(b"\t" in line for line in lines)
 
 
-def _requests(sheet: Sheet) -> list[Row]:
+def _requests(sheet: Sheet) -> list[TableRow]:
     """The rows that ask for a picture. The others go into the notes."""
-    rows, skipped, products = [], defaultdict[str, list[int]](list), dict[str, Row]()
+    rows, skipped, products = [], defaultdict[str, list[int]](list), dict[str, TableRow]()
     columns = sheet.table.columns
     handles = HANDLES if any(name.startswith(SHOPIFYS_OWN) for name in columns) else ()  # A pan has one too.
     for row in sheet.table.rows:
@@ -217,12 +217,12 @@ def _requests(sheet: Sheet) -> list[Row]:
     return rows
 
 
-def _only_adds_to(sheet: Sheet, row: Row, product: Row) -> bool:
+def _only_adds_to(sheet: Sheet, row: TableRow, product: TableRow) -> bool:
     lacking = product.cells.keys() - row.cells.keys()
     return bool(lacking & {*sheet.prompt_columns, *(["title"] if sheet.reading.prompt else [])})
 
 
-def _not_a_request(sheet: Sheet, row: Row) -> str | None:
+def _not_a_request(sheet: Sheet, row: TableRow) -> str | None:
     cells = {name: as_text(cell) for name, cell in row.cells.items()}
     if cells and all(normalised(cell) == normalised(name) for name, cell in cells.items()):
         return "the header again"
@@ -238,7 +238,7 @@ def _not_a_request(sheet: Sheet, row: Row) -> str | None:
     return None
 
 
-def _notes_on_prompts(sheet: Sheet, rows: list[Row]) -> list[str]:
+def _notes_on_prompts(sheet: Sheet, rows: list[TableRow]) -> list[str]:
     notes, template = [], sheet.reading.prompt or ""
     for column in sheet.prompt_columns:
         if empty := [row.number for row in rows if column not in row.cells]:

@@ -35,7 +35,7 @@ CELL_IN_QUOTES = re.compile(
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     number: int  # As a spreadsheet numbers it: titles, the header and blank rows count.
     cells: dict[str, Any]  # By column, without the empty ones. Text, except in JSON Lines.
     exact: dict[str, str] = field(default_factory=dict)  # A workbook's numbers, without their formats
@@ -44,10 +44,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    columns: dict[
-        str, str
-    ]  # To the header as written, from its normalised name; its spelling, if that is shared
-    rows: list[Row]
+    columns: dict[str, str]  # Each header as written, by its normalised name or, if shared, its spelling
+    rows: list[TableRow]
     encoding: str | None = None  # The code page that it was read in. None for Unicode.
     sheet: str = ""  # Of a workbook
     notes: list[str] = field(default_factory=list)  # What was left out
@@ -174,7 +172,7 @@ def _from_text(text: str, suffix: str, required: set[str], lines_as: str | None)
         and lines_as
         and not _is_header(text.lstrip().partition("\n")[0].split("\t"), required)
     ):
-        rows = (Row(number, {lines_as: line}) for number, line in _lines(text))
+        rows = (TableRow(number, {lines_as: line}) for number, line in _lines(text))
         return Table({lines_as: lines_as}, _bounded(rows))
     return _from_grid(_records(text, _delimiter(text, required)), required)
 
@@ -200,7 +198,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
     return ((number, line.strip()) for number, line in enumerate(io.StringIO(text), 1) if line.strip())
 
 
-def _bounded(rows: Iterable[Row]) -> list[Row]:
+def _bounded(rows: Iterable[TableRow]) -> list[TableRow]:
     kept = list(islice(rows, MAX_ROWS + 1))
     if len(kept) > MAX_ROWS:
         raise BadInput(f"over the limit of {MAX_ROWS:,} rows")
@@ -218,9 +216,8 @@ def _is_header(cells: Iterable[str], required: set[str]) -> bool:
 def _no_header(required: set[str]) -> BadInput:
     if not required:
         return NoHeader("it is empty")
-    return NoHeader(
-        f"needs a header with the column{'s' * (len(required) > 1)} {' and '.join(sorted(required))}"
-    )
+    columns = "columns" if len(required) > 1 else "column"
+    return NoHeader(f"needs a header with the {columns} {' and '.join(sorted(required))}")
 
 
 def _columns(
@@ -266,7 +263,7 @@ def _from_grid(grid: Iterator[list[str]], required: set[str], exact: Sequence[li
         else "name its column, or put quotes around a value that holds the separator"
     )
 
-    def row(number: int, cells: list[str]) -> Row:
+    def row(number: int, cells: list[str]) -> TableRow:
         filled = {index: cell for index, cell in enumerate(cells) if cell and index >= first}
         surplus = filled.keys() - names.keys()
         stored = exact[number - 1] if number <= len(exact) else []
@@ -276,7 +273,7 @@ def _from_grid(grid: Iterator[list[str]], required: set[str], exact: Sequence[li
             if index in names and value != filled.get(index) and re.search("[0-9]", filled.get(index, ""))
         }
         named = {names[index]: cell for index, cell in filled.items() if index in names}
-        return Row(
+        return TableRow(
             number, named, numbers, f"{min(surplus) + 1}: a cell with no header; {cure}" if surplus else ""
         )
 
@@ -349,7 +346,7 @@ def _broken_column(text: str, start: int, delimiter: str) -> int:
 def _from_json_lines(text: str, required: set[str]) -> Table:
     columns: dict[str, str] = {}
 
-    def row(number: int, line: str) -> Row:
+    def row(number: int, line: str) -> TableRow:
         try:
             values = json.loads(line)
         except (ValueError, RecursionError) as error:
@@ -360,7 +357,7 @@ def _from_json_lines(text: str, required: set[str]) -> Table:
         keys = (key for key, _ in json.loads(line, object_pairs_hook=list))  # A dictionary hides repeats.
         for name, key in _columns(keys, number).items():
             columns.setdefault(name, key)
-        return Row(
+        return TableRow(
             number, {normalised(key): value for key, value in values.items() if value not in (None, "")}
         )
 
@@ -387,7 +384,7 @@ def _from_workbook(sheets: list[Worksheet], required: set[str], name: str | None
     for sheet in wanted:
         with suppress(NoHeader):
             table = _from_worksheet(sheet, required)
-            others = [each.name + " (hidden)" * each.hidden for each in sheets if each is not sheet]
+            others = [f"{it.name} (hidden)" if it.hidden else it.name for it in sheets if it is not sheet]
             if others and not name:
                 table.notes.insert(0, left_out("Sheet", others, f"only {one_line(sheet.name)} is read"))
             return table

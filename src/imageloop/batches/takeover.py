@@ -5,7 +5,6 @@ import csv
 import io
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import PurePosixPath
 
 from imageloop import pictures
@@ -13,18 +12,18 @@ from imageloop.batches import results, run_ids
 from imageloop.batches.collect import for_each, report_of, stored_report
 from imageloop.batches.folder import Folder, hash_of
 from imageloop.client import Client
-from imageloop.domain.batch.outcomes import Report, after
-from imageloop.domain.batch.plan import Job
-from imageloop.domain.batch.record import UNACCEPTED, Batch, Order, Outcome, Row
+from imageloop.domain.batch.outcomes import RunReport, after
+from imageloop.domain.batch.plan import SheetRow
+from imageloop.domain.batch.record import UNACCEPTED, Batch, Outcome, OwedRun, Row
 from imageloop.domain.file_names import file_stem, plain_stem
 from imageloop.domain.result import Candidate
 from imageloop.errors import BadInput, NotFound
 
-Line = dict[str, str]  # Of results.csv
+ResultCells = dict[str, str]  # Of results.csv
 FIRST_COLUMNS = "row,id,prompt,state,accepted,score,stop_reason,rounds,file,problem"
 
 
-async def taken_over(client: Client, folder: Folder, batch: Batch, jobs: Sequence[Job]) -> Batch:
+async def taken_over(client: Client, folder: Folder, batch: Batch, jobs: Sequence[SheetRow]) -> Batch:
     """The batch with the rows that the folder shows it to have had. Their files go into its ledger."""
     lines, by_id = _lines(folder), {job.id: job for job in jobs}
     # A command that was killed wrote pictures, but no table.
@@ -45,7 +44,7 @@ async def taken_over(client: Client, folder: Folder, batch: Batch, jobs: Sequenc
         row = await _from_the_store(client, folder, row_id, stem, line)
         if not row and line and row_id in by_id:
             row = _from_its_file(folder, by_id[row_id], stem, line)
-        return row and row.but(stem="" if stem == file_stem(row_id) else stem)
+        return row and row.updated(stem="" if stem == file_stem(row_id) else stem)
 
     rows = [row for row in await for_each(ids, row_for) if row]
     for row in rows:
@@ -54,10 +53,10 @@ async def taken_over(client: Client, folder: Folder, batch: Batch, jobs: Sequenc
     if lines:  # Nobody writes in a contact sheet. Someone may have in the table, so that is set aside.
         folder.ledger.files[results.CONTACT_SHEET] = ["", hash_of(folder.path / results.CONTACT_SHEET)]
     began = [started for row in rows for started in row.runs.values() if started]
-    return batch.but(rows=rows, created_at=min([*began, batch.created_at]))
+    return batch.updated(rows=rows, created_at=min([*began, batch.created_at]))
 
 
-def _lines(folder: Folder) -> dict[str, Line]:
+def _lines(folder: Folder) -> dict[str, ResultCells]:
     with suppress(OSError, UnicodeError, csv.Error):
         text = (folder.path / results.CSV).read_text("utf-8-sig")
         if text.replace('"', "").startswith(FIRST_COLUMNS):
@@ -66,46 +65,44 @@ def _lines(folder: Folder) -> dict[str, Line]:
 
 
 async def _from_the_store(
-    client: Client, folder: Folder, row_id: str, stem: str, line: Line | None
+    client: Client, folder: Folder, row_id: str, stem: str, line: ResultCells | None
 ) -> Row | None:
-    taken = takewhile(lambda run_id: run_ids.is_taken(client.archive, run_id), run_ids.run_ids(row_id))
-    chain = await asyncio.to_thread(lambda: list(taken))
+    chain = await asyncio.to_thread(run_ids.taken, client.archive, row_id)
     named = [line["run"]] if line and line.get("run") else []
     reports = [each for run_id in [*named, *reversed(chain)] if (each := await stored_report(client, run_id))]
     for report in reports:
         if (picture := _in_the_folder(folder, stem, report)) and report.request:
             row = after(Row(number=0, id=row_id, request=report.starts[0].request), report)
-            return (
-                row if picture == report.status.best else row.but(outcome=report.outcome(picture), order=None)
-            )
+            if picture == report.status.best:
+                return row
+            return row.updated(outcome=report.outcome(picture), order=None)
     if not line:
         return None
     if line["state"] == "running" and client.deployment.may_have_runs():  # It was left for review.
+        open_run = next(run_id for run_id in run_ids.run_ids(row_id) if run_id not in chain)
         with suppress(NotFound):
-            reports.insert(
-                0, await report_of(client, next(r for r in run_ids.run_ids(row_id) if r not in chain))
-            )
+            reports.insert(0, await report_of(client, open_run))
     for report in reports:  # Its file was retouched or deleted, or is still to come.
         if report.request and results.inert(report.request.prompt) == line["prompt"]:
             row = Row(
-                number=0, id=row_id, request=report.starts[0].request, order=Order(request=report.request)
+                number=0, id=row_id, request=report.starts[0].request, order=OwedRun(request=report.request)
             )
             return after(row, report)
     return None
 
 
-def _in_the_folder(folder: Folder, stem: str, report: Report) -> Candidate | None:
+def _in_the_folder(folder: Folder, stem: str, report: RunReport) -> Candidate | None:
     def is_there(picture: Candidate, place: str) -> bool:
         name = stem + PurePosixPath(picture.image.uri).suffix
         return hash_of(folder.path / place / name) == picture.image.sha256
 
     if (best := report.status.best) and is_there(best, "." if report.status.accepted else UNACCEPTED):
         return best
-    picked = (each for played in report.status.rounds for each in played.candidates if is_there(each, "."))
+    picked = (each for each in report.status.candidates if is_there(each, "."))
     return next(picked, None)
 
 
-def _from_its_file(folder: Folder, job: Job, stem: str, line: Line) -> Row | None:
+def _from_its_file(folder: Folder, job: SheetRow, stem: str, line: ResultCells) -> Row | None:
     """Its run was pruned, so the prompt is all there is to compare."""
     if line["prompt"] != results.inert(job.request.prompt) or line["stop_reason"].endswith("failed"):
         return None
@@ -115,7 +112,7 @@ def _from_its_file(folder: Folder, job: Job, stem: str, line: Line) -> Row | Non
             known = {name: line[name] or None for name in ("stop_reason", "score", "rounds")}
             outcome = Outcome.model_validate(
                 known | {"run": line.get("run") or job.id, "state": "completed", "accepted": accepted}
-            ).but(image=pictures.describe(file.read_bytes()), problem=line["problem"])
+            ).updated(image=pictures.describe(file.read_bytes()), problem=line["problem"])
             row = Row(
                 number=0, id=job.id, request=job.request, stem=stem, runs={outcome.run: None}, outcome=outcome
             )

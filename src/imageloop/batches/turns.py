@@ -14,10 +14,10 @@ from imageloop.batches.collect import ended_runs, for_each, report_of, stored_re
 from imageloop.client import Client
 from imageloop.domain.batch import plan
 from imageloop.domain.batch.health import UNJUDGED_ROWS, Health
-from imageloop.domain.batch.messages import Next, Start, Turn
-from imageloop.domain.batch.outcomes import Report, settled
+from imageloop.domain.batch.messages import Next, RunToStart, Turn
+from imageloop.domain.batch.outcomes import RunReport, settled
 from imageloop.domain.batch.pacing import AT_A_TIME, next_starts
-from imageloop.domain.batch.record import NOT_OF_THE_PICTURE, Batch, Order, Row
+from imageloop.domain.batch.record import NOT_OF_THE_PICTURE, Batch, OwedRun, Row
 from imageloop.domain.phrases import counted, money
 from imageloop.domain.request import MAX_ROUNDS, Request, Rerun
 from imageloop.domain.setup import Setup
@@ -25,7 +25,7 @@ from imageloop.domain.text import markdown_text
 from imageloop.errors import BadInput, Conflict, NotFound
 from imageloop.storage.manifests import Damaged
 
-Found = Report | Literal["unstarted", "another's"]
+Found = RunReport | Literal["unstarted", "another's"]
 
 
 async def take_turn(client: Client, turn: Turn, workflow_id: str) -> Next:
@@ -42,10 +42,10 @@ async def take_turn(client: Client, turn: Turn, workflow_id: str) -> Next:
     ]
     looks = await for_each(unknown, lambda row: _look_at(client, turn, row))
     found = {row.open_run: each for row, each in zip(unknown, looks, strict=True)}
-    reports = {run_id: each for run_id, each in found.items() if isinstance(each, Report)}
+    reports = {run_id: each for run_id, each in found.items() if isinstance(each, RunReport)}
     ended = {run_id: each for run_id, each in reports.items() if each.status.state != "running"}
 
-    def health_after(news: dict[str, Report]) -> Health:
+    def health_after(news: dict[str, RunReport]) -> Health:
         health = deepcopy(turn.health)
         for row in unknown:
             if row.open_run in news and _is_first_word(row, news[row.open_run], turn):
@@ -60,7 +60,7 @@ async def take_turn(client: Client, turn: Turn, workflow_id: str) -> Next:
         seen = found.get(row.open_run)
         if seen == "another's" or (seen == "unstarted" and (row.order.abandoned or turn.cancelled)):
             return row.ordered(stage="waiting", run="", request=None, abandoned=False)
-        no_worker = isinstance(seen, Report) and seen.queue in stored.left_queues
+        no_worker = isinstance(seen, RunReport) and seen.queue in stored.left_queues
         hopeless = row.standing == "drawing" and (no_worker or health.critic_failures >= UNJUDGED_ROWS)
         return plan.abandoned(row) if hopeless or turn.cancelled else row
 
@@ -75,7 +75,7 @@ async def take_turn(client: Client, turn: Turn, workflow_id: str) -> Next:
 
     written = await client.update_batch(stored.id, write)
     if written.rows != batch.rows or written.retired != batch.retired:
-        return _next(client, written, setup, health_after(ended)).model_copy(update={"again": True})
+        return _next(client, written, setup, health_after(ended)).updated(again=True)
 
     drawing = {row.open_run: row for row in written.open_rows if row.standing == "drawing"}
     unwanted = [run_id for run_id, row in drawing.items() if row.order and row.order.abandoned]
@@ -86,12 +86,10 @@ async def take_turn(client: Client, turn: Turn, workflow_id: str) -> Next:
     # What the services were like says nothing once somebody has had to start the batch again.
     health = health if written.at_work else Health()
     done = not written.at_work and "review" not in written.counts
-    return _next(client, written, setup, health, done=done).model_copy(
-        update={
-            "starts": [_start_of(row) for row in new[:AT_A_TIME]],
-            "again": len(new) >= AT_A_TIME,
-            "unfollowed": bool(drawing.keys() - children - {row.open_run for row in new}),
-        }
+    return _next(client, written, setup, health, done=done).updated(
+        starts=[_start_of(row) for row in new[:AT_A_TIME]],
+        again=len(new) >= AT_A_TIME,
+        unfollowed=bool(drawing.keys() - children - {row.open_run for row in new}),
     )
 
 
@@ -105,7 +103,7 @@ async def _look_at(client: Client, turn: Turn, row: Row) -> Found:
     try:
         if not report:
             reader = await (await client.cluster()).read(row.open_run)
-            report, request = Report(reader.status(), reader.events, reader.queue), reader.request
+            report, request = RunReport(reader.status(), reader.events, reader.queue), reader.request
         else:
             request = report.request
         if row.order and request == row.order.request:
@@ -119,13 +117,13 @@ async def _look_at(client: Client, turn: Turn, row: Row) -> Found:
     return "another's"
 
 
-def _is_first_word(row: Row, report: Report, turn: Turn) -> bool:
+def _is_first_word(row: Row, report: RunReport, turn: Turn) -> bool:
     """Whether this tells how the services are: the run began in this workflow, and has just come to rest."""
     status, seen = report.status, row.order and row.order.seen
     is_new = bool(status.started_at and status.started_at >= turn.since) and not (
         seen and seen.run == status.id
     )
-    return is_new and (status.state != "running" or report.awaits_review)
+    return is_new and (status.state != "running" or report.status.awaits_review)
 
 
 async def _with_next_runs(
@@ -136,29 +134,29 @@ async def _with_next_runs(
     if starts.stop:
         batch = plan.held(batch, starts.stop, starts.cause)
     if starts.cause and health.critic_failures:
-        batch = batch.but(critic_failed=True)
+        batch = batch.updated(critic_failed=True)
     elif health.has_seen_a_verdict and not health.troubles:
-        batch = batch.but(critic_failed=False)
+        batch = batch.updated(critic_failed=False)
     used = batch.run_ids if starts.rows else set()
 
     async def opened(start: tuple[Row, float | None]) -> Row:
         row, share = start
         run_id = await asyncio.to_thread(run_ids.reserve, client.archive, batch.id, row.id, used)
-        request = await _request(client, row, row.order or Order())
+        request = await _request(client, row, row.order or OwedRun())
         if row.order and row.order.after:
             await asyncio.to_thread(client.archive.hold, [], source=row.order.after)
         # A row that has used its pictures up only has them judged, but no budget may be 0.
         budgets = {name: left if left > 0 else 1 for name, left in row.budgets.items()}
         return row.ordered(
-            stage="drawing", run=run_id, request=request.model_copy(update=budgets | {"max_cost": share})
+            stage="drawing", run=run_id, request=request.updated(**budgets | {"max_cost": share})
         )
 
     started = {row.id: row for row in await for_each(starts.rows, opened)}
-    batch = batch.but(rows=[started.get(row.id, row) for row in batch.rows]) if started else batch
+    batch = batch.updated(rows=[started.get(row.id, row) for row in batch.rows]) if started else batch
     return batch, {row.open_run for row in started.values()}
 
 
-async def _request(client: Client, row: Row, order: Order) -> Request:
+async def _request(client: Client, row: Row, order: OwedRun) -> Request:
     if order.after:
         with suppress(NotFound, Conflict, BadInput, Damaged):  # Then there is nothing to go on from.
             if not row.has_run(await client.status(order.after)):
@@ -172,9 +170,9 @@ async def _request(client: Client, row: Row, order: Order) -> Request:
             )
             if order.change:
                 changes["max_rounds"] = min(first + row.request.max_rounds - 1, MAX_ROUNDS)
-            return request.model_copy(update=changes)
+            return request.updated(**changes)
     seeded = order.seed is not None and row.request.seed is not None
-    return row.request.model_copy(update={"seed": order.seed}) if seeded else row.request
+    return row.request.updated(seed=order.seed) if seeded else row.request
 
 
 async def _cancel(client: Client, run_id: str) -> None:
@@ -182,9 +180,9 @@ async def _cancel(client: Client, run_id: str) -> None:
         await client.cancel(run_id)
 
 
-def _start_of(row: Row) -> Start:
+def _start_of(row: Row) -> RunToStart:
     request = (row.order and row.order.request) or row.request
-    return Start(run=row.open_run, request=request.model_dump(mode="json", exclude_defaults=True))
+    return RunToStart(run=row.open_run, request=request.model_dump(mode="json", exclude_defaults=True))
 
 
 def _next(client: Client, batch: Batch, setup: Setup | None, health: Health, *, done: bool = False) -> Next:

@@ -59,8 +59,9 @@ def _read(data: bytes) -> list[Worksheet]:
             for grid in (shown, exact):
                 _fill_down(grid[top - 1 : bottom], left - 1)
         rows = [at for at, cells in enumerate(shown, 1) if any(cells) and not book.get_row_visible(name, at)]
-        letters = map(excelize.column_number_to_name, range(1, max(map(len, shown)) + 1))
-        columns = [at for at, letter in enumerate(letters) if not book.get_col_visible(name, letter)]
+        filled = sorted({at for cells in shown for at, cell in enumerate(cells) if cell})
+        letters = {at: excelize.column_number_to_name(at + 1) for at in filled}
+        columns = [at for at, letter in letters.items() if not book.get_col_visible(name, letter)]
         found.append(Worksheet(name, not book.get_sheet_visible(name), shown, exact, rows, columns))
     return found
 

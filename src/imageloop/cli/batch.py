@@ -12,7 +12,7 @@ import click
 from imageloop.batches import delivery
 from imageloop.batches.folder import Folder
 from imageloop.batches.results import CONTACT_SHEET, CSV
-from imageloop.batches.rows import BadRows, read_jobs
+from imageloop.batches.rows import BadRows, read_rows
 from imageloop.batches.sheet import NoSuchColumn, Reading, read_sheet
 from imageloop.batches.tables import TableFile, normalised, read_bounded
 from imageloop.cli.common import (
@@ -31,7 +31,7 @@ from imageloop.cli.progress_bar import progress_bar
 from imageloop.client import Client
 from imageloop.config.settings import load_settings
 from imageloop.domain.batch import plan
-from imageloop.domain.batch.plan import Job
+from imageloop.domain.batch.plan import SheetRow
 from imageloop.domain.batch.record import UNACCEPTED, Batch, Row
 from imageloop.domain.file_names import file_key, plain_stem
 from imageloop.domain.model import parse
@@ -135,15 +135,15 @@ async def batch(
 
 async def _read(
     client: Client, file: Path, out: Path, encoding: str | None, reading: Reading, flags: dict[str, Any]
-) -> list[Job]:
+) -> list[SheetRow]:
     table_file, used = TableFile(file.name, read_bounded(file), encoding), list[Path]()
     try:
         sheet = read_sheet(table_file, reading)
     except NoSuchColumn as error:
-        hint = (
-            "" if reading.prompt else '. Name those that make the prompt, as in --prompt "{COLUMN} on white"'
-        )
-        raise BadInput(f"{error}{hint}") from None
+        if reading.prompt:
+            raise
+        hint = 'Name those that make the prompt, as in --prompt "{COLUMN} on white"'
+        raise BadInput(f"{error}. {hint}") from None
     if sheet.table.encoding and not encoding:
         sheet.notes[0] += " --encoding names another."
     if table_file.sheets[1:] and not reading.sheet:
@@ -156,7 +156,7 @@ async def _read(
         return (await client.upload(used[-1])).uri
 
     try:
-        jobs = await read_jobs(client, sheet, await client.with_uploads(flags), beside_the_table)
+        jobs = await read_rows(client, sheet, await client.with_uploads(flags), beside_the_table)
     except BadRows as error:
         _say_some([f"Note: {note}" for note in sheet.notes])
         _say_some([f"{file.name}: {problem}" for problem in error.problems] if error.problems[1:] else [])
@@ -221,13 +221,14 @@ class Printer:
                 self.advance()
                 problem = self._once(row.problem if row.standing == "failed" else "")
                 if problem or not sys.stderr.isatty():
-                    how = f"{row.words}{problem and f': {problem}'}"
+                    how = f"{row.words}: {problem}" if problem else row.words
                     say(f"{self.done}/{self.total} row {row.number} ({row.id}): {how}")
 
     async def summary(self, batch: Batch) -> int:
         """Say how it went, and return the exit status."""
         await self.delivered(batch)
-        counts, spent = batch.counts, f" It has cost {money(batch.cost)} so far." * bool(batch.cost)
+        counts = batch.counts
+        spent = f" It has cost {money(batch.cost)} so far." if batch.cost else ""
         if "held" in counts and batch.stopped:
             say(f"{batch.stopped} {self._once(batch.cause)}")
         say(f"{batch.summary}. The pictures are in {self.out}.{spent}")
@@ -246,9 +247,10 @@ class Printer:
         return ACCEPTED if counts.keys() == {"accepted"} else NOT_ACCEPTED
 
     def _once(self, problem: str) -> str:
-        new = problem not in self.said
+        if problem in self.said:
+            return ""
         self.said.add(problem)
-        return problem * new
+        return problem
 
     async def delivered(self, batch: Batch) -> None:
         """In the file's order, so a row waits for those above it."""
@@ -267,9 +269,7 @@ class Printer:
         ours |= shown.model_dump(include={"state", "accepted", "stop_reason"})
         with suppress(ImageLoopError):
             if row.has_run(status := await self.client.status(shown.run)):
-                pictures = (each for played in status.rounds for each in played.candidates)
-                best = next((each for each in pictures if f"{each.round}.{each.slot}" == shown.place), None)
-                return status.model_copy(update=ours | {"best": best})
+                return status.updated(**ours, best=status.candidate(shown.place))
         return Status(
             id=shown.run, prompt=row.request.prompt, error=None if row.file else row.problem, **ours
         )

@@ -27,12 +27,14 @@ def show(status: Status, as_json: bool, *, rounds: bool = True) -> None:
 
 async def deliver(client: Client, result: Status, out: Path | None, as_json: bool) -> int:
     path = None
-    if result.best:
-        path = out if out and not out.is_dir() else await _free_path(client, result, out)
-        was = _digest(path)
-        await client.save(result, path)
+    if result.best and out and not out.is_dir():
+        was = _digest(out)
+        path = await client.save(result, out)
         if was and was != _digest(path):
             say(f"Replaced {path}" + ("." if result.accepted else ", with a picture that was not accepted."))
+    elif result.best:  # A name that nobody chose must not replace somebody's file.
+        name = file_name(result.id, result.best.image)
+        path = await client.save(result, (out or Path()) / name, replace=False)
     if result.error:
         say_error(result.error)
     else:
@@ -52,16 +54,6 @@ def _digest(path: Path) -> str | None:
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
     return None
-
-
-async def _free_path(client: Client, result: Status, folder: Path | None) -> Path:
-    """A name that nobody chose must not replace somebody's file."""
-    assert result.best
-    image = result.best.image
-    path = (folder or Path()) / file_name(result.id, image)
-    if path.exists() and path.read_bytes() != await client.picture(image):
-        return path.with_stem(f"{path.stem}-{image.sha256[:8]}")
-    return path
 
 
 def exit_status(result: Status) -> int:

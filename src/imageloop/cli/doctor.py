@@ -21,7 +21,7 @@ from imageloop.providers.factory import open_services
 PATIENCE_SECONDS = 60
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     part: str
     ok: bool
     detail: str
@@ -44,20 +44,20 @@ async def doctor(as_json: bool) -> int:
     return 0 if all(finding.ok for finding in findings) else FAILED
 
 
-async def examine() -> list[Finding]:
+async def examine() -> list[Diagnosis]:
     async with Client() as client:
         parts = {"temporal": _temporal(client), "store": asyncio.to_thread(_store, client)}
         roles = [(name, _role(client, name)) for name in client.settings.with_helpers(ROLES)]
         return await asyncio.gather(*(_finding(part, check) for part, check in [*parts.items(), *roles]))
 
 
-async def _finding(part: str, check: Awaitable[str]) -> Finding:
+async def _finding(part: str, check: Awaitable[str]) -> Diagnosis:
     try:
-        return Finding(part, True, await asyncio.wait_for(check, PATIENCE_SECONDS))
+        return Diagnosis(part, True, await asyncio.wait_for(check, PATIENCE_SECONDS))
     except ImageLoopError as error:
-        return Finding(part, False, str(error))
+        return Diagnosis(part, False, str(error))
     except TimeoutError:
-        return Finding(part, False, f"no answer in {PATIENCE_SECONDS} s")
+        return Diagnosis(part, False, f"no answer in {PATIENCE_SECONDS} s")
 
 
 async def _temporal(client: Client) -> str:
@@ -91,26 +91,27 @@ async def _role(client: Client, name: RoleName) -> str:
         role, found = provider.role, await provider.diagnose()
     where = "the sandbox" if role.sandbox else f"{role.kind} at {role.url}" if role.url else role.kind
     facts = [where, found]
-    facts += [f"{role.rate_per_minute} calls a minute"] * bool(role.rate_per_minute)
-    facts += [f"{role.concurrency} at once"] * bool(role.concurrency)
+    if role.rate_per_minute:
+        facts.append(f"{role.rate_per_minute} calls a minute")
+    if role.concurrency:
+        facts.append(f"{role.concurrency} at once")
     facts += _price(role)
     if isinstance(provider, Generator):
-        edits = name != "fallback" and (
-            name != "generator" or "editor" not in client.settings.with_helpers(ROLES)
-        )
-        facts += [_editing(provider)] if edits else []
-        facts += ["draws transparency"] if provider.transparency else []
+        has_editor = "editor" in client.settings.with_helpers(ROLES)
+        if name != "fallback" and not (name == "generator" and has_editor):
+            facts.append(_editing(provider))
+        if provider.transparency:
+            facts.append("draws transparency")
         facts += provider.warnings
     return "; ".join(facts)
 
 
 def _price(role: Role) -> list[str]:
-    if prices := [f"{price:.12f}".rstrip("0").rstrip(".") for price in role.prices]:
-        return [
-            f"{prices[0]} a picture"
-            if role.draws
-            else f"{prices[0]} and {prices[-1]} a million tokens in and out"
-        ]
+    prices = [f"{price:.12f}".rstrip("0").rstrip(".") for price in role.prices]
+    if prices and role.draws:
+        return [f"{prices[0]} a picture"]
+    if prices:
+        return [f"{prices[0]} and {prices[-1]} a million tokens in and out"]
     may_charge = role.key and not role.sandbox and role.kind != "horde"
     return [f"its cost is not counted without {role.variable('PRICE')}"] if may_charge else []
 

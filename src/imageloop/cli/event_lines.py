@@ -34,7 +34,7 @@ def lines_for(event: Event, run: Run | None) -> list[str]:
 
 
 def how_to_answer(run_id: str, best: Candidate | None) -> str:
-    place = f"{best.round}.{best.slot}" if best else "ROUND.SLOT"
+    place = best.place if best else "ROUND.SLOT"
     return f"imageloop review {quote(run_id)} --approve, --pick {place} or --change WORDS"
 
 
@@ -58,7 +58,7 @@ def making(drawn: Drawn, run: Run) -> str:
 
 
 def _name(picture: Candidate) -> str:
-    return f"picture {picture.round}.{picture.slot}"
+    return f"picture {picture.place}"
 
 
 def _parent(picture: Candidate, all_pictures: Iterable[Candidate]) -> str:
@@ -81,7 +81,7 @@ def status_lines(status: Status, *, rounds: bool) -> list[str]:
         f"{standing(status)} ({totals(status)}). {status.error or ''}",
     ]
     if rounds:
-        pictures = [picture for each in status.rounds for picture in each.candidates]
+        pictures = status.candidates
         for picture in pictures:
             made = [f"an edit of {_parent(picture, pictures)}"] if picture.parent else []
             made += [f"by {picture.generator}"] if picture.generator else []

@@ -6,15 +6,11 @@ from typing import Any
 
 import click
 
-from imageloop.domain.request import Request
+from imageloop.domain.request import PICTURE_FIELDS, Request
 
 FIELDS: dict[str, dict[str, Any]] = Request.model_json_schema()["properties"]
-ONE_OF = {
-    "checks": "check",
-    "references": "reference",
-    "style_references": "style-reference",
-}  # A repeatable flag names one item.
-PICTURES = ("image", "mask", "references", "style_references")
+# A repeatable flag names one item.
+ONE_OF = {"checks": "check", "references": "reference", "style_references": "style-reference"}
 TYPES = {"string": str, "integer": int, "number": float}
 
 
@@ -43,7 +39,7 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
 
 def flag_for(name: str, field: dict[str, Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     flag, words = ONE_OF.get(name, name).replace("_", "-"), field.get("description", "")
-    metavar = "FILE" if name in PICTURES else None
+    metavar = "FILE" if name in PICTURE_FIELDS else None
     if default := field.get("default"):
         default = "on" if default is True else default
         words += f" Default: {default:g}." if isinstance(default, float) else f" Default: {default}."

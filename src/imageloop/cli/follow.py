@@ -25,7 +25,7 @@ class View(Protocol):
     def warn(self, warning: str) -> None: ...
 
 
-class Lines:
+class PlainLines:
     def __init__(self) -> None:
         self.said: set[str] = set()
 
@@ -50,7 +50,7 @@ class Lines:
 
 async def follow(client: Client, run_id: str, *, until_review: bool = False) -> Status:
     """Show each step as it happens, and return how the run ended."""
-    opened: AbstractAsyncContextManager[View] = nullcontext(Lines())
+    opened: AbstractAsyncContextManager[View] = nullcontext(PlainLines())
     if sys.stderr.isatty():
         from imageloop.cli.terminal import live_view
 

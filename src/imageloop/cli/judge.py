@@ -34,7 +34,7 @@ from imageloop.errors import BadInput, BadSettings
 from imageloop.pictures.uploads import prepared, read_picture_file
 from imageloop.prompting.accuracy import report
 from imageloop.prompting.comparing import Others
-from imageloop.prompting.judge_files import Case, Judge, Outcome
+from imageloop.prompting.judge_files import Case, FileJudge, FileVerdict
 from imageloop.providers.factory import open_services
 from imageloop.providers.progress import progress
 from imageloop.views.mistakes import mistakes_page
@@ -148,18 +148,18 @@ def _writable(page: Path) -> Path:
     return page
 
 
-async def _judge_and_print(cases: list[Case], others: Others, as_json: bool) -> list[Outcome]:
+async def _judge_and_print(cases: list[Case], others: Others, as_json: bool) -> list[FileVerdict]:
     settings = load_settings()
     roles: list[RoleName] = ["critic"]
     if cases[0].request.strategy == "checklist":
         with suppress(BadSettings):  # The plain checks need no refiner.
             roles.append(settings.role("refiner").name)
 
-    done: list[Outcome] = []
+    done: list[FileVerdict] = []
     warned: set[str] = set()
     async with open_services(settings, roles, retrying=True) as services:
         assert services.critic
-        status, judging = progress(), Judge(services.critic, services.refiner, services.locator, others)
+        status, judging = progress(), FileJudge(services.critic, services.refiner, services.locator, others)
         with progress_bar(len(cases), note=lambda: status.note) as advance:
             async with aclosing(judging.each(cases)) as outcomes:
                 async for outcome in outcomes:
@@ -172,14 +172,14 @@ async def _judge_and_print(cases: list[Case], others: Others, as_json: bool) -> 
     return done
 
 
-def _as_json(outcome: Outcome) -> str:
+def _as_json(outcome: FileVerdict) -> str:
     row = {"file": outcome.case.file} | outcome.verdict.model_dump(mode="json")
     row |= {"boxes": [box.model_dump() for box in outcome.boxes]} if outcome.boxes else {}
     row |= {} if outcome.case.right is None else {"label": outcome.case.right}
     return json.dumps(row | ({"error": outcome.error} if outcome.error else {}))
 
 
-def _as_text(outcome: Outcome) -> str:
+def _as_text(outcome: FileVerdict) -> str:
     ruling, right = outcome.verdict, outcome.case.right
     score = "no score" if ruling.score is None else f"{'' if ruling.checks else 'score '}{nearness(ruling)}"
     mistake = (

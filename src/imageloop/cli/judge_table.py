@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from imageloop.batches.tables import Row, items_in, read_table
+from imageloop.batches.tables import TableRow, items_in, read_table
 from imageloop.cli.common import say
 from imageloop.domain.model import parse
 from imageloop.domain.request import Request
@@ -32,7 +32,7 @@ def cases_in(path: Path, encoding: str | None, flags: dict[str, Any]) -> list[Ca
     if not labelled:  # It may as well hold captions or classes.
         say(f"{path.name}: the column label is ignored, as it doesn't say yes or no.")
 
-    def case(row: Row) -> Case:
+    def case(row: TableRow) -> Case:
         file, label = row.cells.get("file"), _label(row) if labelled else ""
         fields = {name: _items(row, name) + flags.get(name, []) for name in ("must", "avoid", "checks")}
         words = {
@@ -54,12 +54,12 @@ def cases_in(path: Path, encoding: str | None, flags: dict[str, Any]) -> list[Ca
     return [case(row) for row in table.rows]
 
 
-def _label(row: Row) -> str:
+def _label(row: TableRow) -> str:
     cell = row.cells.get("label")
     return "" if cell is None else str(cell).strip().casefold().removesuffix(".0")
 
 
-def _items(row: Row, column: str) -> list[Any]:
+def _items(row: TableRow, column: str) -> list[Any]:
     cell = row.cells.get(column, [])
     if isinstance(cell, str):
         return items_in(cell)

@@ -58,13 +58,18 @@ async def list_runs(
         "until": until and until.date(),
     }
     flags = [f"--{name}={value}" for name, value in asked.items() if value]
-    for line in [*page.warnings, _totals(page, state) if page.total else f"No runs{' match' * bool(flags)}."]:
-        say(line)
+    for warning in page.warnings:
+        say(warning)
+    if page.total:
+        say(_totals(page, state))
+    else:
+        say("No runs match." if flags else "No runs.")
     if user and page.total:
         cost = "" if page.usage.cost is None else f", and cost {money(page.usage.cost)}"
         say(f"In all they drew {counted(page.usage.images, 'picture')}{cost}.")
     if page.next:
-        flags += [f"--limit={limit}"] * (limit != 20)
+        if limit != 20:
+            flags.append(f"--limit={limit}")
         say(f"More: imageloop list {shlex.join([*flags, '--after', page.next])}")
 
 
@@ -90,7 +95,9 @@ def _both_ends(prompt: str) -> str:
 
 
 def _totals(page: Page, state: str | None) -> str:
-    shown = f"{len(page.runs):,} of " * (len(page.runs) < page.total) + counted(page.total, "run")
+    shown = counted(page.total, "run")
+    if len(page.runs) < page.total:
+        shown = f"{len(page.runs):,} of {shown}"
     counts = page.counts | {"running": page.counts["running"] - page.counts["waiting"]}
     words = {"not-accepted": "not accepted", "waiting": "waiting for review"}
     kinds = ("running", "waiting", "accepted", "not-accepted", "failed", "cancelled")

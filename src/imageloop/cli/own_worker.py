@@ -77,7 +77,7 @@ async def status_once_handled(client: Client, run_id: str) -> Status:
             if not brought_worker and (await runs.vitals(run_id)).waiting_for_worker:
                 if not runs.temporal.embedded:
                     break
-                queue, brought_worker = await runs.queue_of(run_id), True
+                queue, brought_worker = (await runs.describe(run_id)).task_queue, True
                 await stack.enter_async_context(standalone.worker_without_models(client, queue))
                 deadline = time.monotonic() + HANDLING_SECONDS
             await asyncio.sleep(0.1)

@@ -19,7 +19,7 @@ async def result(run_id: str, out: Path | None, as_json: bool) -> int:
     """Wait for a run's picture and save it."""
     async with Client() as client:
         status = await client.status(run_id)
-        if await client.waits_in_vain(status):
+        if await client.has_no_worker(status):
             show(status, as_json)
             return FAILED
         return await deliver(

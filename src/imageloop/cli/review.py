@@ -17,9 +17,6 @@ from imageloop.domain.reviews import would_edit
 from imageloop.domain.run import Run
 from imageloop.errors import BadInput
 
-EDITS = "A change edits the picture."
-DRAWS_ANEW = "A change draws the picture anew, as this run's models can't edit."
-
 
 def _place(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, int]:
     if text is None:
@@ -69,24 +66,21 @@ async def review(
             say(f"`imageloop report {quote(run_id)}` shows the pictures.")
             if status.review == "waiting":
                 say(f"Answer with: {how_to_answer(run_id, status.best)}")
-                say(EDITS if await _edits(client, run_id) else DRAWS_ANEW)
+                say(await _what_a_change_does(client, run_id))
             else:
                 say("It is not waiting for a review.")
             return
         asked = {"action": "approve"} if change is None else {"action": "change", "changes": change}
         answer = parse(Review, {**asked, **pick, "box": box})
-        if change and (await client.status(run_id)).review == "waiting":
-            edits = await _edits(client, run_id)
-            if box and not edits:
-                raise BadInput(
-                    "--box: this run's models can't edit; leave it out to have the picture drawn anew"
-                )
-            say(EDITS if edits else DRAWS_ANEW)
         await client.review(run_id, answer)
+        if change:
+            say(await _what_a_change_does(client, run_id))
         show(status := await status_once_handled(client, run_id), as_json, rounds=False)
         if status.review == "approved":
             say(f"`imageloop result {quote(run_id)}` saves the picture.")
 
 
-async def _edits(client: Client, run_id: str) -> bool:
-    return would_edit(Run(run_id, await client.events_so_far(run_id)))
+async def _what_a_change_does(client: Client, run_id: str) -> str:
+    if would_edit(Run(run_id, await client.events_so_far(run_id))):
+        return "A change edits the picture."
+    return "A change draws the picture anew, as this run's models can't edit."

@@ -31,7 +31,7 @@ from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.request import Request
 from imageloop.errors import BadInput, Unavailable
 from imageloop.storage.files import check_writable
-from imageloop.worker.standalone import check_request, prepare
+from imageloop.worker.standalone import check_for_own_worker, prepare
 
 new_id_option = click.option("--id", "new_id", help="Name the run. The same id again attaches to it.")
 detach_option = click.option("--detach", is_flag=True, help="Print the id and leave the work to `serve`.")
@@ -63,8 +63,9 @@ async def run_request(
         if out:
             raise BadInput("--out: a detached run has no picture yet; give it to `imageloop result`")
         client.queue = _detached_queue(client)
-        await check_request(client, request, own_worker=False)
-        await _announce(client, run_id := await client.submit(request, id=run_id))
+        await client.check(request)
+        run_id = await client.submit(request, id=run_id)
+        await _announce(client, run_id)
         click.echo(json.dumps({"id": run_id}) if as_json else run_id)
         return 0
 
@@ -72,7 +73,7 @@ async def run_request(
     if finished:
         say(f"Run {run_id} has finished before; nothing is drawn again.")
         return await deliver(client, await client.ending(run_id), out, as_json)
-    await check_request(client, request)
+    await check_for_own_worker(client, request)
 
     is_open = False
     try:

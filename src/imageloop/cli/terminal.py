@@ -83,7 +83,7 @@ class Terminal:
         self.console.print(row)
 
     async def _candidate(self, candidate: Candidate) -> None:
-        headline = Text(f"Picture {candidate.round}.{candidate.slot}  ", "bold")
+        headline = Text(f"Picture {candidate.place}  ", "bold")
         if candidate.score is None:
             headline.append("not judged", "yellow")
         else:

@@ -25,8 +25,7 @@ async def ui() -> None:
                     if owners_token(client.settings):
                         say("If it asks you to sign in, give any name, and the API token as the password.")
                     say(f"Open until Ctrl-C. Temporal clients connect to {temporal.address}.")
-                    from imageloop.worker.for_ui import (
-                        answer_queries,
-                    )  # Late, so that the server starts first.
+                    # Late, so that the server starts first.
+                    from imageloop.worker.for_ui import answer_queries
 
                     await answer_queries(client, client.deployment, until=terminated)

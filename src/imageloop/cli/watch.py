@@ -15,7 +15,7 @@ from imageloop.client import Client
 async def watch(run_id: str, as_json: bool) -> int:
     """Follow a run, step by step, to its end."""
     async with Client() as client:
-        if await client.waits_in_vain(status := await client.status(run_id)):
+        if await client.has_no_worker(status := await client.status(run_id)):
             show(status, as_json)
             return FAILED
         ending = await follow(client, run_id)

@@ -61,7 +61,7 @@ async def service_worker(client: Client, chosen: tuple[str, ...]) -> AsyncIterat
 
     log_to_stderr(settings.secrets)
     temporal = (await client.cluster(metrics=settings.temporal_metrics)).temporal
-    duties = Duties(queues, roles, loop="loop" in chosen or not chosen, lasting=True)
+    duties = Duties(queues, roles, loop="loop" in chosen or not chosen, is_service=True)
     async with working(temporal, settings, duties) as calls:
         with client.deployment.serving(queues) if duties.loop else nullcontext():
             fields = {"temporal": temporal.address, "temporal_ui": temporal.ui_url, "roles": roles}

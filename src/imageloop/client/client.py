@@ -137,6 +137,15 @@ class Client:
         await (await self.cluster()).start(run_id, request, queue)
         return run_id
 
+    async def check(self, request: Request) -> None:
+        """Refuse now what the workers would refuse, as far as this machine can tell."""
+        if setup := await self.setup():
+            setup.check(request)
+        if request.pictures and await self.shares_store():
+            from imageloop.pictures.uploads import check_pictures
+
+            await asyncio.to_thread(check_pictures, self.archive.picture, request)
+
     async def cancel(self, run_id: str) -> None:
         """Ask a run to stop. What it has made stays readable. A run that has ended is left as it is."""
         if not await self.manifest(run_id):
@@ -261,12 +270,12 @@ class Client:
         reader = await (await self.cluster()).read(run_id)
         return reader.events[-1] == event and not reader.unread
 
-    async def waits_in_vain(self, status: Status) -> bool:
+    async def has_no_worker(self, status: Status) -> bool:
         """Whether no worker will come. One that is far behind looks like none, until it asks for more."""
         if not status.waiting_for_worker:
             return False
         runs = await self.cluster()
-        return runs.temporal.embedded or not await runs.pollers(await runs.queue_of(status.id))
+        return runs.temporal.embedded or not await runs.pollers((await runs.describe(status.id)).task_queue)
 
     async def runs(
         self,
@@ -334,14 +343,19 @@ class Client:
 
         return await picture(await self.cluster(), uri, self.queue or TASK_QUEUE)
 
-    async def save(self, result: Status, path: str | Path) -> Path:
-        """Write the result's best picture to a file, converted if the file's extension names another type."""
+    async def save(self, result: Status, path: str | Path, *, replace: bool = True) -> Path:
+        """Write the result's best picture to a file, converted if the file's extension names another type.
+
+        Without `replace`, another file of that name stays, and this one gets a longer name.
+        """
         from imageloop.pictures import converted
 
         if not result.best:
             raise NotFound(f"run {result.id} has no picture")
         path, image = Path(path), result.best.image
         data = await asyncio.to_thread(converted, await self.picture(image), image.media_type, path.suffix)
+        if not replace and path.is_file() and await asyncio.to_thread(path.read_bytes) != data:
+            path = path.with_stem(f"{path.stem}-{image.sha256[:8]}")
         try:
             await asyncio.to_thread(write_file, path, data)
         except Unavailable as error:
@@ -356,13 +370,12 @@ class Client:
             raise BadInput(
                 "this machine doesn't have the workers' store; set IMAGELOOP_STORE, or use POST /v1/pictures"
             )
-        raw = (
-            picture
-            if isinstance(picture, bytes)
-            else await asyncio.to_thread(read_picture_file, Path(picture))
-        )
+        if not isinstance(picture, bytes):
+            picture = await asyncio.to_thread(read_picture_file, Path(picture))
         data, image = await asyncio.to_thread(
-            prepared, raw, lambda uri: uri in self.folder_pictures or bool(self.archive.store.modified(uri))
+            prepared,
+            picture,
+            lambda uri: uri in self.folder_pictures or bool(self.archive.store.modified(uri)),
         )
         await asyncio.to_thread(self.archive.keep_picture, image.uri, data)
         return image

@@ -73,9 +73,9 @@ class Reader:
                 answer = self._answer
         if answer and answer.action == "approve":
             picked = run.candidates.get((answer.round or 0, answer.slot or 0), run.best)
-            return status.model_copy(update={"answer": answer, "best": picked})
+            return status.updated(answer=answer, best=picked)
         cancelling = self._cancelling and run.review != "approved"
-        return status.model_copy(update={"answer": answer, "cancelling": cancelling})
+        return status.updated(answer=answer, cancelling=cancelling)
 
     async def _translate(self, record: HistoryEvent) -> AsyncIterator[Event]:
         at, kind = record.event_time.ToDatetime(UTC), str(record.WhichOneof("attributes"))

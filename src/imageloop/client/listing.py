@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 MAX_QUERY = 1000
 MAX_WARNINGS = 5
-Place = tuple[float, str]
-TOP: Place = math.inf, ""
+Cursor = tuple[float, str]
+TOP: Cursor = math.inf, ""
 
 
 class Listing:
@@ -49,7 +49,7 @@ class Listing:
             warnings.append(f"{len(stored.damaged) - MAX_WARNINGS} more manifests are damaged")
         return cls(client, search, search.among(list(entries.values())), warnings)
 
-    async def page(self, limit: int, after: tuple[Place, Place], state: str | None) -> Page:
+    async def page(self, limit: int, after: tuple[Cursor, Cursor], state: str | None) -> Page:
         counts = Counter(name for entry in self.entries for name in entry.filters)
         found = [entry for entry in self.entries if not state or state in entry.filters]
         found.sort(key=lambda entry: entry.at, reverse=True)
@@ -119,7 +119,7 @@ def _known_state(state: str | None) -> str | None:
     return name if name in FILTERS else None
 
 
-def _places(after: str | None) -> tuple[Place, Place]:
+def _places(after: str | None) -> tuple[Cursor, Cursor]:
     """How far the open runs have been listed, and how far the ended ones."""
     if not after:
         return TOP, TOP
@@ -130,11 +130,11 @@ def _places(after: str | None) -> tuple[Place, Place]:
         raise BadInput("after: not a value that `next` gave") from None
 
 
-def _place(entry: Entry) -> Place:
+def _place(entry: Entry) -> Cursor:
     return entry.at, digest(entry.id)[:12]
 
 
-def _below(place: Place, entries: list[Entry]) -> list[Entry]:
+def _below(place: Cursor, entries: list[Entry]) -> list[Entry]:
     return [each for each in entries if each.at < place[0] or (each.at == place[0] and _place(each) < place)]
 
 

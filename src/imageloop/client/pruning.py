@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from imageloop.client import Client
 from imageloop.client.listing import Listing
 from imageloop.domain.batch import plan
-from imageloop.domain.batch.outcomes import Report, settled
+from imageloop.domain.batch.outcomes import RunReport, settled
 from imageloop.domain.batch.record import Batch, Row
 from imageloop.domain.listing import Search
 from imageloop.domain.names import webhook_id
@@ -113,21 +113,21 @@ async def _forget_rows(
     reports = {}
     for run_id in {row.open_run for row in batch.open_rows} & ids:
         with suppress(NotFound, Damaged):
-            reports[run_id] = Report(await client.status(run_id), await client.events_so_far(run_id))
+            reports[run_id] = RunReport(await client.status(run_id), await client.events_so_far(run_id))
     gone = [row for row in batch.retired if is_doomed(row)]
 
     def change(batch: Batch) -> Batch:
         batch = settled(batch, reports)
-        kept = batch.but(retired=[row for row in batch.retired if not is_doomed(row)])
+        kept = batch.updated(retired=[row for row in batch.retired if not is_doomed(row)])
         kept = kept.with_rows(
-            lambda row: row.but(runs={run: at for run, at in row.runs.items() if run not in ids})
+            lambda row: row.updated(runs={run: at for run, at in row.runs.items() if run not in ids})
         )
         used = {uri for row in kept.every_row for uri in row.request.pictures}
         uploads = {name: uri for name, uri in kept.pictures.items() if uri in used}
         if not kept.every_row:
-            kept = kept.but(defaults={}, reading={})
+            kept = kept.updated(defaults={}, reading={})
         defaults = {name: value for name, value in kept.defaults.items() if (name, value) != ("user", user)}
-        return kept.but(pictures=uploads, notes=[], draft=None, defaults=defaults)
+        return kept.updated(pictures=uploads, notes=[], draft=None, defaults=defaults)
 
     with suppress(NotFound):
         await client.update_batch(batch.id, change)

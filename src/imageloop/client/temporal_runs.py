@@ -5,7 +5,7 @@ import json
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -29,9 +29,9 @@ from imageloop.domain.events import Event
 from imageloop.domain.names import BATCH_WORKFLOW, TASK_TIMEOUT, WAKE, WORKFLOW
 from imageloop.domain.request import Request, Review
 from imageloop.domain.result import Status, Vitals
-from imageloop.domain.reviews import check_review
+from imageloop.domain.reviews import check_review, would_edit
 from imageloop.domain.text import markdown_text, one_line
-from imageloop.errors import Conflict, NotFound, Unavailable
+from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
 
 RUNS = f"WorkflowType = '{WORKFLOW}'"
 OPEN = "ExecutionStatus = 'Running'"
@@ -91,7 +91,7 @@ class TemporalRuns:
     async def status_and_request(self, run_id: str) -> tuple[Status, Request | None]:
         reader = await self.read(run_id)
         if (status := reader.status()).state == "running":
-            status = status.model_copy(update=dict(await self.vitals(run_id)))
+            status = status.updated(**dict(await self.vitals(run_id)))
         return status, reader.request
 
     async def vitals(self, run_id: str) -> Vitals:
@@ -100,11 +100,9 @@ class TemporalRuns:
             if description.status != WorkflowExecutionStatus.RUNNING:
                 return Vitals()
             has_worker = await asyncio.to_thread(self.deployment.has_worker, description.task_queue)
-            if (
-                await pending.waits_for_worker(self.client, description)
-                if has_worker is None
-                else not has_worker
-            ):
+            if has_worker is None:
+                has_worker = not await pending.waits_for_worker(self.client, description)
+            if not has_worker:
                 return Vitals(waiting_for_worker=True)
         return Vitals(activities=await pending.activities(description, self._converter(run_id)))
 
@@ -164,10 +162,10 @@ class TemporalRuns:
         if not (run := reader.run()) or reader.unread:
             raise Conflict(f"run {run_id} is not waiting for a review")
         check_review(run, review)
-        sender, reviews = (
-            f"{self.client.identity} {uuid.uuid4()}",
-            sum(each.type == "review" for each in run.events),
-        )
+        if review.box and not would_edit(run):  # Not in the workflow, where old histories have such answers
+            raise BadInput("box: this run's models can't edit; leave it out to have the picture drawn anew")
+        sender = f"{self.client.identity} {uuid.uuid4()}"
+        reviews = sum(each.type == "review" for each in run.events)
         signal = SignalWorkflowExecutionRequest(
             namespace=self.client.namespace,
             workflow_execution=WorkflowExecution(workflow_id=run_id),
@@ -179,10 +177,10 @@ class TemporalRuns:
         with suppress(NotFound), self.reported(run_id):  # Not found: another answer has ended the run.
             await self.client.workflow_service.signal_workflow_execution(signal, retry=True)
         # While a worker has a task in hand, Temporal holds a signal back from the history.
-        while len(after := (found := await self._read_signals(run_id))[1]) == len(signals):
-            if found[0].status().state != "running":
-                break
+        reader, after = await self._read_signals(run_id)
+        while len(after) == len(signals) and reader.status().state == "running":
             await asyncio.sleep(0.1)
+            reader, after = await self._read_signals(run_id)
         if after[len(signals) :][:1] != [sender]:
             raise Conflict(f"run {run_id} is not waiting for a review: another answer came first")
 
@@ -240,13 +238,9 @@ class TemporalRuns:
         with self.reported(""):
             return {run.task_queue async for run in self.client.list_workflows(RUNS, limit=MOST_LISTED)}
 
-    async def start_time(self, run_id: str) -> datetime:
+    async def describe(self, run_id: str) -> WorkflowExecutionDescription:
         with self.reported(run_id):
-            return (await self.client.get_workflow_handle(run_id).describe()).start_time
-
-    async def queue_of(self, run_id: str) -> str:
-        with self.reported(run_id):
-            return (await self.client.get_workflow_handle(run_id).describe()).task_queue
+            return await self.client.get_workflow_handle(run_id).describe()
 
     async def pollers(self, queue: str) -> int:
         with self.reported(""):
@@ -281,10 +275,8 @@ class TemporalRuns:
             yield
         except RPCError as error:
             about_namespace = "namespace" in error.message.lower()[:10]
-            if (
-                error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
-                and not about_namespace
-            ):
+            is_unknown = error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+            if is_unknown and not about_namespace:
                 raise NotFound.run(run_id) from None
             raise Unavailable(
                 f"Temporal at {self.temporal.address} failed: {one_line(error.message, 150)}"

@@ -64,7 +64,7 @@ OF_THE_HOST = {
 Url = Annotated[str, AfterValidator(checked_url)]
 Key = Annotated[SecretStr, AfterValidator(checked_key)]
 # One folder has one path, however it is spelt: locks and servers are known by it.
-Folder = Annotated[Path, AfterValidator(lambda path: Path(os.path.realpath(os.path.expanduser(path))))]
+RealPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.realpath(os.path.expanduser(path))))]
 
 
 class Settings(BaseSettings):
@@ -97,7 +97,7 @@ class Settings(BaseSettings):
     fal_key: Key = Field(default=SecretStr(""), validation_alias="FAL_KEY")
     replicate_api_token: Key = Field(default=SecretStr(""), validation_alias="REPLICATE_API_TOKEN")
 
-    home: Folder = user_data_path("imageloop", appauthor=False)
+    home: RealPath = user_data_path("imageloop", appauthor=False)
     store: str | None = Field(default=None, pattern=r"^s3://[^/]+")
     outage_seconds: float = Field(default=3600, ge=0)
     grace_seconds: float = Field(default=130, ge=0)
@@ -260,9 +260,8 @@ class Settings(BaseSettings):
     def _profile(self, name: RoleName) -> dict[str, Any]:
         draws = name == "generator"
         if self.profile == "sandbox":
-            return {"kind": "a1111" if draws else "openai", "sandbox": True, "url": "", "concurrency": 0} | (
-                {} if draws else {"model": "sandbox"}
-            )
+            toy = {"kind": "a1111"} if draws else {"kind": "openai", "model": "sandbox"}
+            return toy | {"sandbox": True, "url": "", "concurrency": 0}
         if self.profile == "local":
             return {"kind": "diffusers" if draws else "transformers"}
         if self.profile == "openai":
@@ -361,6 +360,6 @@ def load_settings(**overrides: Any) -> Settings:
         raise BadSettings(".env: must be saved as UTF-8") from None
     except SettingsError as error:
         if role := re.search(r'field "(\w+)"', str(error)):  # As for IMAGELOOP_FALLBACK=fal
-            variable = f"IMAGELOOP_{role[1].upper()}" + "__NAME" * (role[1] == "models")
+            variable = "IMAGELOOP_MODELS__NAME" if role[1] == "models" else f"IMAGELOOP_{role[1].upper()}"
             raise BadSettings(f"{variable}: not a setting; use {variable}__KIND and the like") from None
         raise BadSettings(one_line(str(error))) from None

@@ -25,11 +25,14 @@ class Happening(Model):
     warnings: list[str] = []
     model: str | None = None
     seconds: float = 0  # In calls, without the wait for a turn
-    spent: Usage | None = Field(
-        default=None, exclude_if=lambda spent: spent is None
-    )  # The run's account by then
+    # The run's account by then
+    spent: Usage | None = Field(default=None, exclude_if=lambda spent: spent is None)
     # The part of that from before a reset or a restart
     carried: Usage | None = Field(default=None, exclude_if=lambda carried: carried is None)
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
 
 class Started(Happening):

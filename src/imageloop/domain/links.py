@@ -10,15 +10,13 @@ def run_path(run_id: str) -> str:
 
 
 def located(image: Image, base_url: str) -> Image:
-    return image.model_copy(update={"url": f"{base_url}/v1/{image.uri}"})
+    return image.updated(url=f"{base_url}/v1/{image.uri}")
 
 
 def with_urls(status: Status, base_url: str) -> Status:
     def linked(candidate: Candidate) -> Candidate:
         parent = candidate.parent and located(candidate.parent, base_url)
-        return candidate.model_copy(update={"image": located(candidate.image, base_url), "parent": parent})
+        return candidate.updated(image=located(candidate.image, base_url), parent=parent)
 
-    rounds = [
-        each.model_copy(update={"candidates": list(map(linked, each.candidates))}) for each in status.rounds
-    ]
-    return status.model_copy(update={"rounds": rounds, "best": status.best and linked(status.best)})
+    rounds = [each.updated(candidates=list(map(linked, each.candidates))) for each in status.rounds]
+    return status.updated(rounds=rounds, best=status.best and linked(status.best))

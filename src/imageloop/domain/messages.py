@@ -73,6 +73,7 @@ class Step(Model):
     reviews: int = 0  # So far. A round that drew nothing may be played again, for another change.
     store_id: str = ""
     work: str = ""  # The plan's
+    model: str = ""  # What is stored of another model's is not used, when an id is started again.
     budget: Budget = Budget()
 
     @property
@@ -86,7 +87,8 @@ class Step(Model):
 
     @property
     def id(self) -> str:
-        return f"{self.name}-{self.round}-{self.slot}-{self.redraw}" + f"-{self.reviews}" * bool(self.reviews)
+        name = f"{self.name}-{self.round}-{self.slot}-{self.redraw}"
+        return f"{name}-{self.reviews}" if self.reviews else name
 
 
 class Attempt(Model):
@@ -153,9 +155,9 @@ class Draw(Step):
 
     @property
     def blame(self) -> dict[str, Any]:
-        return (
-            {"role": blamed_for_edits(self.by), "mending": self.edit.mending} if self.edit else super().blame
-        )
+        if self.edit:
+            return {"role": blamed_for_edits(self.by), "mending": self.edit.mending}
+        return super().blame
 
 
 class Judge(Step):
@@ -198,7 +200,7 @@ class Manifest(Model):
     own_ending: Ended | None = None  # How it had ended, before a person picked one of its pictures
 
 
-class Delivery(Model):
+class WebhookCall(Model):
     url: str
     result: Status
 

@@ -67,7 +67,7 @@ def totals(status: Status) -> str:
     counts = {
         "round": len(status.rounds),
         "picture": usage.images,
-        "token": usage.input_tokens + usage.output_tokens,
+        "token": usage.tokens,
     }
     cost = [] if usage.cost is None else [f"cost {money(usage.cost)}"]
     return ", ".join(

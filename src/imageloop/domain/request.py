@@ -25,6 +25,8 @@ MIN_SIDE, MAX_SIDE, MAX_RATIO = 16, 8000, 32
 MODEL_NAME = "[A-Za-z0-9][A-Za-z0-9_]{0,39}"
 PICTURE_URI = re.compile(r"pictures/[0-9a-f]{2}/([0-9a-f]{64})\.(?:png|jpg|webp)")
 
+PICTURE_FIELDS = ("image", "mask", "references", "style_references")
+Size = tuple[int, int]  # Width and height
 MaskPart = Literal["white", "black", "transparent", "painted"]
 Strategy = Literal["checklist", "classic"]
 

@@ -73,6 +73,11 @@ class Candidate(Model):
     def passed(self) -> int:
         return sum(check.passed for check in self.checks)
 
+    @property
+    def place(self) -> str:
+        """Its round and slot as people write them, such as 2.1."""
+        return f"{self.round}.{self.slot}"
+
 
 class Round(Model):
     number: int
@@ -119,6 +124,13 @@ class Result(Model):
     metadata: dict[str, str] = {}
     review: Literal["waiting", "approved", "timed_out"] | None = None
 
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [candidate for played in self.rounds for candidate in played.candidates]
+
+    def candidate(self, place: str) -> Candidate | None:
+        return next((each for each in self.candidates if each.place == place), None)
+
 
 class Activity(Model):
     """A step that is under way or waits for its turn."""
@@ -146,3 +158,8 @@ class Status(Vitals, Result):
     # What has been sent to an open run, and no worker has acted on yet
     answer: Review | None = Field(default=None, exclude_if=lambda answer: answer is None)
     cancelling: bool = Field(default=False, exclude_if=lambda cancelling: not cancelling)
+
+    @property
+    def awaits_review(self) -> bool:
+        """Whether it is open, and nobody has answered its call for a review."""
+        return self.state == "running" and self.review == "waiting" and not (self.answer or self.cancelling)

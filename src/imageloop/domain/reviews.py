@@ -31,12 +31,12 @@ def with_pick(manifest: Manifest, pick: Reviewed | None) -> Manifest:
     assert isinstance(ending, Ended)
     was_approved = manifest.result.review == "approved"
     # A run that only its approval ended has no other ending to go back to.
-    unanswered = ending.model_copy(update={"state": "cancelled", "stop_reason": "cancelled"})
+    unanswered = ending.updated(state="cancelled", stop_reason="cancelled")
     own = manifest.own_ending or (unanswered if was_approved else ending)
     events = [each for each in events if not (each.type == "reviewed" and each.review.action == "approve")]
     if pick:
-        events += [pick, own.model_copy(update={"state": "completed", "stop_reason": "accepted"})]
+        events += [pick, own.updated(state="completed", stop_reason="accepted")]
     else:
         events.append(own)
     result = Run(manifest.result.id, events).status()
-    return manifest.model_copy(update={"events": events, "result": result, "own_ending": own})
+    return manifest.updated(events=events, result=result, own_ending=own)

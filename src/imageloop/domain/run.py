@@ -86,7 +86,7 @@ class Run:
         differs = {name for name in WHAT_IS_WANTED if getattr(before, name) != getattr(self.request, name)}
         if differs or not self.only_judges:
             self._go_on(event, differs)
-        if self.request.refine == "never" != before.refine:
+        if self.request.refine == "never" and before.refine != "never":
             self.prompt = own_words(self.request)
         for judgement in self._judgements:  # The threshold may be another.
             self._grade(*judgement)
@@ -131,7 +131,7 @@ class Run:
         for each in self.wanted:
             # What an edit has spoilt stays spoilt.
             if all(check.passed for check in each.checks if check.kind == "preserved"):
-                self.candidates[each.round, each.slot] = each.model_copy(update=NO_VERDICT)
+                self.candidates[each.round, each.slot] = each.updated(**NO_VERDICT)
 
     def apply(self, event: Event) -> None:
         match event:
@@ -189,8 +189,8 @@ class Run:
         place = judged.round, judged.slot
         self.asked[place] = [*checks, *judged.added]
         found = dict(verdict(judged, checks, self.request.threshold_for(judged.round)))
-        self.candidates[place] = self.candidates[place].model_copy(
-            update=found | {"critic": judged.model, "boxes": judged.boxes}
+        self.candidates[place] = self.candidates[place].updated(
+            **found | {"critic": judged.model, "boxes": judged.boxes}
         )
 
     def _on_problem(self, problem: Problem) -> None:
@@ -315,7 +315,7 @@ class Run:
     def brief(self) -> Brief:
         own = self.request.brief
         newer = [each for each in own.items if self.changes and each not in self._items_at_change]
-        return own.model_copy(update={"changes": [*self.changes], "newer": newer})
+        return own.updated(changes=[*self.changes], newer=newer)
 
     def status(self) -> Status:
         rounds = [
@@ -334,7 +334,7 @@ class Run:
             refusal=self.refusal if ended and ended.stop_reason == "refused" else None,
             best=self.best,
             rounds=rounds,
-            usage=self.spending.total.model_copy(update={"seconds": round(max(seconds, 0), 3)}),
+            usage=self.spending.total.updated(seconds=round(max(seconds, 0), 3)),
             warnings=self.warnings,
             metadata=self.request.metadata,
             review=self.review,
@@ -360,11 +360,10 @@ def portable(result: Status) -> Status:
         texts = {
             name: clip(getattr(candidate, name), 100) for name in ("prompt", "negative_prompt", "feedback")
         }
-        return candidate.model_copy(update=texts | {"checks": [], "boxes": []})
+        return candidate.updated(**texts | {"checks": [], "boxes": []})
 
     rounds = [
-        played.model_copy(update={"candidates": [shortened(each) for each in played.candidates]})
-        for played in result.rounds
+        played.updated(candidates=[shortened(each) for each in played.candidates]) for played in result.rounds
     ]
     note = "The rounds are shortened here, to fit Temporal's limits. The run's manifest has them whole."
-    return result.model_copy(update={"rounds": rounds, "warnings": [*result.warnings, note]})
+    return result.updated(rounds=rounds, warnings=[*result.warnings, note])

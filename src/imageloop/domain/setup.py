@@ -134,7 +134,7 @@ class Setup(Abilities):
         calls = 1 + sum(map(bool, (request.image, request.references, request.style_references)))
         judging = self.judging_cost and self.judging_cost * calls
         known = {"editor": editor, "editing": editing, "judging_cost": judging}
-        return self.model_copy(update=dict(own) | known)
+        return self.updated(**dict(own) | known)
 
     def with_role(self, role: RoleName, theirs: "Setup") -> "Setup":
         """With what the workers that take this role say of it."""
@@ -145,7 +145,7 @@ class Setup(Abilities):
             known[field] |= {name: each for name, each in getattr(theirs, field).items() if name in names}
         if not is_named(role):
             known["fingerprint"] = "+".join(sorted({*self.fingerprint.split("+"), theirs.fingerprint} - {""}))
-        return self.model_copy(update=known)
+        return self.updated(**known)
 
     def missing_price(self, request: Request) -> str | None:
         """What keeps a budget from bounding the models that this request names."""

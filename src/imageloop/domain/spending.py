@@ -28,9 +28,9 @@ class Spending:
         is_mending = isinstance(event, Problem) and event.mending and bool(self.setup.generators)
         self._call_refused |= kind == "budget" and not is_mending
         if self._guesses and isinstance(event, Judged):
-            self._verdict_tokens = event.input_tokens + event.output_tokens
+            self._verdict_tokens = event.tokens
         if self._guesses and isinstance(event, Prompted):
-            self._prompt_tokens = event.input_tokens + event.output_tokens
+            self._prompt_tokens = event.tokens
         if isinstance(event, Reviewed):
             self._seconds.clear()
         elif not isinstance(event, Listed):  # That is written while the other steps go on.

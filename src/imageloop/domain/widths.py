@@ -61,10 +61,8 @@ def fixed_width(request: Request, setup: Setup, *, in_batch: bool) -> int | None
 
 def chosen_width(run: Run, number: int, recent: Recent) -> int:
     setup, kind = run.setup_for(number), difficulty(run.checks)
-    chance, earlier = (
-        recent.chance(kind),
-        [each for each in run.since(run.wanted_from) if each.round < number],
-    )
+    chance = recent.chance(kind)
+    earlier = [each for each in run.since(run.wanted_from) if each.round < number]
     if _is_paid(setup):  # Each picture that was not needed is money, so no guess widens it.
         model = run.model_for(number)
         # By who did draw them: a rerun's kept rounds, or a stand-in's, were not this model's.

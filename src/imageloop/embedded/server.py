@@ -35,7 +35,7 @@ BLOCKED_IN_BROWSERS = (1719, 1720, 1723, 3659, 4045, 6566, 6665, 6666, 6668, 666
 TRIES_AT_PORTS = 3
 
 
-class Record(Model):
+class ServerRecord(Model):
     port: int
     ui_port: int  # A command listens there, and not the server.
     http_port: int = 0
@@ -44,19 +44,19 @@ class Record(Model):
     keeper: int = 0
 
 
-def read_record(home: Path) -> Record | None:
+def read_record(home: Path) -> ServerRecord | None:
     with suppress(FileNotFoundError, ValidationError):
-        return Record.model_validate_json((home / "embedded" / "server.json").read_bytes())
+        return ServerRecord.model_validate_json((home / "embedded" / "server.json").read_bytes())
     return None
 
 
 @asynccontextmanager
-async def started(settings: Settings) -> AsyncIterator[Awaitable[Record]]:
+async def started(settings: Settings) -> AsyncIterator[Awaitable[ServerRecord]]:
     """Keep the server running. This yields before it listens, so the caller can do other things meanwhile."""
-    server, stack = Server(settings, await temporal_binary(settings.temporal_binary)), ExitStack()
+    server, stack = EmbeddedServer(settings, await temporal_binary(settings.temporal_binary)), ExitStack()
     starting = asyncio.get_running_loop().run_in_executor(None, stack.enter_context, server.shared())
 
-    async def listening() -> Record:
+    async def listening() -> ServerRecord:
         try:
             return await asyncio.shield(starting)
         except OSError as error:
@@ -85,7 +85,7 @@ async def started(settings: Settings) -> AsyncIterator[Awaitable[Record]]:
         await asyncio.to_thread(stack.close)
 
 
-class Server:
+class EmbeddedServer:
     """Its calls block."""
 
     def __init__(self, settings: Settings, binary: str) -> None:
@@ -94,10 +94,10 @@ class Server:
         self.database = self.folder / "temporal.db"
         self.unfinished = self.folder / "first-start-unfinished"
         self.log = self.folder / "server.log"
-        self.known: Record | None = None
+        self.known: ServerRecord | None = None
 
     @contextmanager
-    def shared(self) -> Iterator[Record]:
+    def shared(self) -> Iterator[ServerRecord]:
         """The first one in starts the server or adopts an orphan, and the last one out stops it."""
         with leases.guard(self.home):
             alone = "server" not in leases.held(self.home)  # Or others are connected to its ports.
@@ -109,7 +109,7 @@ class Server:
                 if "server" not in leases.held(self.home):
                     self._stop(read_record(self.home) or self.known)
 
-    def ensure(self, *, move: bool = False) -> Record:
+    def ensure(self, *, move: bool = False) -> ServerRecord:
         """Have it running. Its ports stay the same, unless they are taken and it may `move`."""
         with leases.guard(self.home):
             record = read_record(self.home)
@@ -135,24 +135,24 @@ class Server:
                 return process
         return None
 
-    def _stop(self, record: Record | None) -> None:
+    def _stop(self, record: ServerRecord | None) -> None:
         if record and (process := self._process(record.pid)):
             processes.kill([process])
             with suppress(psutil.Error):
                 if (keeper := psutil.Process(record.keeper)).cmdline()[-1:] == [str(record.pid)]:
                     processes.kill([keeper])
 
-    def _stop_strays(self, last: Record | None) -> Record | None:
+    def _stop_strays(self, last: ServerRecord | None) -> ServerRecord | None:
         """A server whose record is damaged, or one with its UI open to all. Others may be using its port."""
         for process in filter(None, map(self._process, psutil.pids() if self.database.exists() else [])):
             with suppress(psutil.Error):
                 if not last and (port := re.search(r"--port=(\d+)", " ".join(process.cmdline()))):
                     ui_port = self.settings.temporal_ui_port or processes.free_ports(1)[0]
-                    last = Record(port=int(port[1]), ui_port=ui_port)
+                    last = ServerRecord(port=int(port[1]), ui_port=ui_port)
             processes.kill([process])
         return last
 
-    def _ports(self, last: Record | None) -> Record:
+    def _ports(self, last: ServerRecord | None) -> ServerRecord:
         ports = []
         for variable, wanted, before in (
             ("IMAGELOOP_TEMPORAL_PORT", self.settings.temporal_port, last and last.port),
@@ -163,9 +163,9 @@ class Server:
             if not usable:
                 raise Unavailable(f"port {wanted} is in use; change {variable}")
             ports.append(usable[0])
-        return Record(port=ports[0], ui_port=ports[1])
+        return ServerRecord(port=ports[0], ui_port=ports[1])
 
-    def _start(self, ports: Record) -> Record:
+    def _start(self, ports: ServerRecord) -> ServerRecord:
         for _ in range(TRIES_AT_PORTS - 1):
             try:
                 return self._launch(ports)
@@ -174,7 +174,7 @@ class Server:
                     raise
         return self._launch(ports)
 
-    def _launch(self, ports: Record) -> Record:
+    def _launch(self, ports: ServerRecord) -> ServerRecord:
         if self.unfinished.exists() or not self.database.exists():
             # The server makes its tables only in a new file, so one from a broken-off start is useless.
             self.unfinished.touch()
@@ -188,7 +188,7 @@ class Server:
         command += ["--headless", f'--dynamic-config-value=frontend.httpAllowedHosts=["{host}"]']
         launched = processes.launch([*command, "--log-level=error", *FLAGS], self.log, self.home, "server")
         known = {"http_port": http_port, "http_host": host, "pid": launched[0].pid, "keeper": launched[1].pid}
-        record = ports.model_copy(update=known)
+        record = ports.updated(**known)
         try:
             write_atomically(self.folder / "server.json", record.model_dump_json().encode(), mode=0o600)
             processes.await_port(launched[0], record.port, self.log)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Form, Query, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from imageloop.batches import actions, grid
@@ -16,13 +16,12 @@ from imageloop.domain.model import parse
 from imageloop.domain.request import Review
 from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
 from imageloop.gateway import sheet_pages
-from imageloop.gateway.dependencies import ClientDep
+from imageloop.gateway.dependencies import ClientDep, FormText
 from imageloop.gateway.errors import STATUS_OF
 from imageloop.gateway.sheet_pages import max_cost_in, version_of
 from imageloop.views.render import page
 
 ROWS_PER_PAGE = 20
-Text = Annotated[str, Form()]
 PageNumber = Annotated[int, Query(alias="page", ge=1)]
 
 router = APIRouter(default_response_class=HTMLResponse)
@@ -72,11 +71,12 @@ async def _grid(client: Client, batch_id: str, show: Standing | None, number: in
 
 
 def _address(show: str | None, number: int = 1) -> str:
-    return "?" + urlencode({"show": show} if show else {}) + f"&page={number}" * (number > 1)
+    query = urlencode({"show": show} if show else {})
+    return f"?{query}&page={number}" if number > 1 else f"?{query}"
 
 
 @router.post("/batches/{id}/start")
-async def start(id: str, client: ClientDep, max_cost: Text = "") -> Response:
+async def start(id: str, client: ClientDep, max_cost: FormText = "") -> Response:
     try:
         await actions.start(client, id, max_cost_in(max_cost.strip()))
     except BadInput as error:
@@ -100,10 +100,10 @@ async def pause(id: str, client: ClientDep) -> Response:
 async def act_on_row(
     id: str,
     client: ClientDep,
-    row: Text,
-    action: Text = "enter",
-    picture: Text = "",
-    changes: Text = "",
+    row: FormText,
+    action: FormText = "enter",
+    picture: FormText = "",
+    changes: FormText = "",
     show: Standing | None = None,
     number: PageNumber = 1,
 ) -> Response:

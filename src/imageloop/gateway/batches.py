@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from imageloop.batches import actions, results
-from imageloop.batches.api import ROWS_SHOWN, BatchState, BatchSummary, Budget, NewBatch
+from imageloop.batches.api import ROWS_SHOWN, BatchBudget, BatchState, BatchSummary, NewBatch
 from imageloop.batches.collect import collected, picture_or_none
 from imageloop.client import Client, new_id
 from imageloop.domain.batch.record import Batch
@@ -87,7 +87,7 @@ async def get_batch(
 
 @router.post("/batches/{id}/start", status_code=202)
 async def resume_batch(
-    id: str, client: ClientDep, base_url: BaseUrl, budget: Budget | None = None
+    id: str, client: ClientDep, base_url: BaseUrl, budget: BatchBudget | None = None
 ) -> BatchState:
     """Start the rows that are held, and try the failed ones again. A changed sheet that waits is taken."""
     batch = await actions.start(client, id, budget.max_cost if budget else None)

@@ -3,7 +3,7 @@
 from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import Depends, Request
+from fastapi import Depends, Form, Request
 
 from imageloop.client import Client
 from imageloop.gateway.access import Access
@@ -31,3 +31,6 @@ ClientDep = Annotated[Client, Depends(_client)]
 AccessDep = Annotated[Access, Depends(_access)]
 PathId = Annotated[str, Depends(_run_id)]
 BaseUrl = Annotated[str, Depends(_base_url)]
+
+
+FormText = Annotated[str, Form()]

@@ -41,5 +41,5 @@ async def follow_run(
         if run and event.type in ("drawn", "judged"):
             candidate = run.candidates[event.round, event.slot]
             image = located(candidate.image, base_url)
-            data |= candidate.model_copy(update={"image": image}).model_dump(mode="json")
+            data |= candidate.updated(image=image).model_dump(mode="json")
         yield ServerSentEvent(id=str(number), event=event.type, data=data)

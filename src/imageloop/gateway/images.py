@@ -23,7 +23,7 @@ from imageloop.errors import BadInput, ImageLoopError, RunFailed
 from imageloop.gateway.dependencies import AccessDep, BaseUrl, ClientDep
 from imageloop.gateway.errors import RefusedPrompt
 from imageloop.gateway.image_edits import EDIT_BODIES, read_edit
-from imageloop.gateway.starting import start
+from imageloop.gateway.runs import start_checked
 from imageloop.pictures import labels
 
 # OpenAI's clients give up after 600 s. The budget delivers the best picture before that.
@@ -111,7 +111,7 @@ async def _answer(body: ImagesRequest, request: Request, caller: Caller) -> Imag
     for number in range(body.n or 1):
         seed = None if request.seed is None else (request.seed + 1000 * number) % SEEDS
         run_id = f"images-{digest(key)}-{number}" if key else None
-        run_ids.append(await start(client, request.model_copy(update={"seed": seed}), run_id))
+        run_ids.append(await start_checked(client, request.updated(seed=seed), run_id))
     as_link = (
         body.response_format == "url" if body.response_format else (body.model or "").startswith("dall-e")
     )
@@ -172,7 +172,7 @@ def _for_one_of(count: int, request: Request, setup: Setup | None) -> Request:
     for name, share in shares.items():
         if share is not None and (not share or (name == "max_cost" and share < round(first, 9))):
             raise BadInput(f"{name}: it is for the whole call, and too little for {count} pictures")
-    return request.model_copy(update=shares)
+    return request.updated(**shares)
 
 
 def _is_ignored(name: str, value: object) -> bool:

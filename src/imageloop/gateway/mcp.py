@@ -23,18 +23,18 @@ from imageloop.client import Client
 from imageloop.domain.links import located, run_path
 from imageloop.domain.model import Input, parse
 from imageloop.domain.phrases import standing
-from imageloop.domain.request import PICTURE_URI, Named, Request, RunId
+from imageloop.domain.request import PICTURE_FIELDS, PICTURE_URI, Named, Request, RunId
 from imageloop.domain.result import Candidate, Status
 from imageloop.domain.verdicts import Verdict
 from imageloop.errors import BadInput, BadSettings, ImageLoopError
-from imageloop.gateway import starting
+from imageloop.gateway.runs import start_checked
 from imageloop.prompting.comparing import Others
-from imageloop.prompting.judge_files import Case, Judge
+from imageloop.prompting.judge_files import Case, FileJudge
 from imageloop.providers.factory import Services, open_services
 from imageloop.storage.files import check_writable
 
 CHAT_SIDE = 768
-PICTURE_FIELDS = ("picture", "image", "mask", "references", "style_references")
+PICTURES = ("picture", *PICTURE_FIELDS)
 JUDGED_BY = ("prompt", "must", "avoid", "checks", "style", "references", "style_references", "background")
 NOT_FOR_AGENTS = ("callback_url", "rerun")
 
@@ -53,7 +53,7 @@ Context = ServerRequestContext[Any]
 class Waiting(Input):
     wait: float = Field(default=45, ge=0, le=600, description="Seconds to wait. The run goes on after that.")
     out: str | None = Field(
-        default=None, description="A file to save the full picture in, once it has ended."
+        default=None, description="Where to save the full picture, once it has ended. It replaces no file."
     )
 
 
@@ -105,7 +105,7 @@ class Tools:
         options = parse(Drawing, {name: given.pop(name, None) for name in Drawing.model_fields})
         check_writable(Path(options.out) if options.out else None, "out")
         request = parse(Request, await self._with_pictures(given))
-        return await self._outcome(context, await starting.start(self.client, request, options.id), options)
+        return await self._outcome(context, await start_checked(self.client, request, options.id), options)
 
     async def get_run(self, context: Context, given: dict[str, Any]) -> types.CallToolResult:
         options = parse(Looking, given)
@@ -124,7 +124,7 @@ class Tools:
         )
         with TemporaryDirectory() as folder:
             await asyncio.to_thread((file := Path(folder, "picture")).write_bytes, await read(uri))
-            judge = Judge(services.critic, services.refiner, services.locator, others)
+            judge = FileJudge(services.critic, services.refiner, services.locator, others)
             outcome = await judge.one(Case(uri, file, request))
         if outcome.error:
             raise BadInput(outcome.error)
@@ -145,7 +145,7 @@ class Tools:
         if not best:
             return _reply(reply, failed=status.state == "failed")
         if options.out and status.state != "running":
-            reply["file"] = str((await client.save(status, options.out)).absolute())
+            reply["file"] = str((await client.save(status, options.out, replace=False)).absolute())
         return _reply(
             reply, await asyncio.to_thread(pictures.thumbnail, await client.picture(best.image), CHAT_SIDE)
         )
@@ -174,7 +174,7 @@ class Tools:
                 return picture
             raise BadInput(f"{field}: {self._forms}")
 
-        fields = given | {name: source(name, given[name]) for name in PICTURE_FIELDS if name in given}
+        fields = given | {name: source(name, given[name]) for name in PICTURES if name in given}
         if "picture" in fields:
             fields["picture"] = (await self.client.with_uploads({"image": fields["picture"]}))["image"]
         return await self.client.with_uploads(fields)
@@ -203,7 +203,7 @@ class Tools:
     def _fields(self, model: type[Input]) -> dict[str, Any]:
         fields = model.model_json_schema()["properties"]
         return {
-            name: self._described(field) if name in PICTURE_FIELDS else field
+            name: self._described(field) if name in PICTURES else field
             for name, field in fields.items()
             if self.local or name != "out"
         }

@@ -9,13 +9,14 @@ from fastapi import APIRouter, Query, Response
 from fastapi import Request as HttpRequest
 from fastapi.responses import JSONResponse
 
+from imageloop.client import Client
+from imageloop.config.callbacks import check_callback
 from imageloop.domain.links import located, run_path, with_urls
 from imageloop.domain.listing import FILTERS, Page
 from imageloop.domain.model import parse
 from imageloop.domain.request import Named, Request, Review, RunId
 from imageloop.domain.result import Status
 from imageloop.errors import BadInput, Conflict, NotFound
-from imageloop.gateway import starting
 from imageloop.gateway.dependencies import BaseUrl, ClientDep, PathId
 from imageloop.gateway.pictures import PICTURE, saved_as
 from imageloop.views.run_view import download_name
@@ -26,13 +27,22 @@ LIST_PARAMETERS = ("q", "state", "batch", "user", "since", "until", "limit", "af
 router = APIRouter()
 
 
-class Start(Request):
+class NewRun(Request):
     id: RunId | None = None
+
+
+async def start_checked(client: Client, request: Request, run_id: str | None) -> str:
+    """What the workers would refuse is refused here, before there is a run."""
+    has_ended = run_id and await client.manifest(run_id)  # Then it is answered, whatever has changed since.
+    if not has_ended:
+        check_callback(client.settings, request.callback_url)
+        await client.check(request)
+    return await client.submit(request, id=run_id)
 
 
 @router.post("/runs", status_code=202, response_model=Named, responses={200: {"model": Status}})
 async def start_run(
-    start: Start,
+    start: NewRun,
     client: ClientDep,
     base_url: BaseUrl,
     wait: Annotated[
@@ -44,7 +54,7 @@ async def start_run(
     The same id and request again attach to that run; with another request they are a 409.
     """
     request = parse(Request, start.model_dump(exclude={"id"}, exclude_unset=True))
-    run_id = await starting.start(client, request, start.id)
+    run_id = await start_checked(client, request, start.id)
     headers = {"Location": f"/v1{run_path(run_id)}"}
     if wait:
         with suppress(TimeoutError):
@@ -73,10 +83,8 @@ async def list_runs(
     """
     metadata: dict[str, str] = {}
     for name, value in http.query_params.multi_items():
-        if (
-            name.startswith("metadata.")
-            and metadata.setdefault(name.removeprefix("metadata."), value) == value
-        ):
+        key = name.removeprefix("metadata.")
+        if key != name and metadata.setdefault(key, value) == value:
             continue
         if name not in LIST_PARAMETERS or len(http.query_params.getlist(name)) > 1:
             known = ", ".join(LIST_PARAMETERS)
@@ -85,8 +93,8 @@ async def list_runs(
     page = await client.runs(
         limit, after, q=q, state=state, batch=batch, user=user, metadata=metadata, since=since, until=until
     )
-    runs = [run.model_copy(update={"image": run.image and located(run.image, base_url)}) for run in page.runs]
-    return page.model_copy(update={"runs": runs})
+    runs = [run.updated(image=run.image and located(run.image, base_url)) for run in page.runs]
+    return page.updated(runs=runs)
 
 
 @router.get("/runs/{id}")

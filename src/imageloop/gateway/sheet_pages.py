@@ -15,9 +15,9 @@ from starlette.datastructures import FormData, UploadFile
 
 from imageloop.batches import actions
 from imageloop.batches.cells import FIELDS, request_of, value_of
-from imageloop.batches.rows import BadRows, read_jobs
+from imageloop.batches.rows import BadRows, read_rows
 from imageloop.batches.sheet import NoSuchColumn, Reading, filled_in, read_sheet
-from imageloop.batches.tables import MAX_BYTES, Row, Table, TableFile, some_of
+from imageloop.batches.tables import MAX_BYTES, Table, TableFile, TableRow, some_of
 from imageloop.client import Client, new_id
 from imageloop.domain.batch import plan
 from imageloop.domain.batch.record import Batch
@@ -53,7 +53,7 @@ class Preview:
     name: str
     sheets: list[str]
     table: Table
-    rows: list[Row]
+    rows: list[TableRow]
     prompts: list[str]
     notes: list[str]
 
@@ -212,7 +212,7 @@ async def _submission(
         return pictures[key]
 
     max_cost = max_cost_in(typed.get("max_cost", ""))
-    jobs, notes = await read_jobs(client, sheet, defaults, uploaded), sheet.notes
+    jobs, notes = await read_rows(client, sheet, defaults, uploaded), sheet.notes
     if unused := [key for key in sent.pictures | unreadable if key not in named_as]:
         cure = "Name a picture in a column image, mask or references, or choose the column that does"
         notes = [f"No row uses {some_of(unused)}. {cure}.", *notes]

@@ -84,5 +84,5 @@ class TemporalUi:
             }
         else:
             raise Unavailable("the embedded server is starting")
-        url = httpx.URL(base).copy_with(raw_path=path + b"?" * bool(query) + query)
+        url = httpx.URL(base).copy_with(raw_path=path + b"?" + query if query else path)
         return httpx.Request(request.method, url, headers=headers, content=await request.body())

@@ -8,6 +8,7 @@ import logging
 import math
 import warnings
 import zlib
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -352,3 +353,7 @@ def side_by_side(pictures: Sequence[Reduced]) -> Pillow.Image:
     for number, each in enumerate(column):
         sheet.paste(each, (first.width + GAP, number * height + (height - each.height) // 2))
     return sheet
+
+
+def data_url(data: bytes, media_type: str = "image/jpeg") -> str:
+    return f"data:{media_type};base64,{b64encode(data).decode()}"

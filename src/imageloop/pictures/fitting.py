@@ -8,10 +8,9 @@ from PIL import Image as Pillow
 from PIL import ImageChops, ImageDraw, ImageFilter, ImageOps, ImageStat
 
 from imageloop import pictures
-from imageloop.domain.request import Region, sides_of
+from imageloop.domain.request import Region, Size, sides_of
 
-Size = tuple[int, int]
-Box = tuple[int, int, int, int]
+Window = tuple[int, int, int, int]
 SMOOTH = Pillow.Resampling.LANCZOS
 # Behind a cut-out, for a model that takes no transparency. Not white, as "put it on white" is a change.
 BACKDROP = "#e6e6e6"
@@ -44,7 +43,7 @@ def share_cut(drawn: Size, size: Size) -> float:
     return 1 - size[0] * size[1] / (drawn[0] * drawn[1] * enlargement(drawn, size) ** 2)
 
 
-def window(mask: Pillow.Image, nearest: Callable[[int, int], Size]) -> Box:
+def window(mask: Pillow.Image, nearest: Callable[[int, int], Size]) -> Window:
     """What a model is shown: all of a picture that it takes whole, or else the part and its surroundings."""
     part = mask.getbbox()
     if not part or enlargement(nearest(*mask.size), mask.size) <= 1:
@@ -121,7 +120,7 @@ def cut_out_again(edited: Pillow.Image, source: Pillow.Image) -> Pillow.Image:
     return Pillow.merge("RGBA", [*edited.split(), ImageChops.lighter(alpha, added)])
 
 
-def merged(source: Pillow.Image, edited: Pillow.Image, mask: Pillow.Image, box: Box) -> Pillow.Image:
+def merged(source: Pillow.Image, edited: Pillow.Image, mask: Pillow.Image, box: Window) -> Pillow.Image:
     """Models change what they are told to leave, so only the marked part of the edit goes into the source."""
     mask = mask.crop(box)
     if edited.mode == "RGBA":

@@ -7,13 +7,12 @@ from pathlib import Path
 from PIL.PngImagePlugin import PngInfo
 
 from imageloop import pictures
-from imageloop.domain.request import Request
+from imageloop.domain.request import PICTURE_FIELDS, Request
 from imageloop.domain.result import Image
 from imageloop.errors import BadInput, NotFound
 from imageloop.pictures import bound, masks
 
 MAX_SIDE = 4096
-PICTURE_FIELDS = ("image", "mask", "references", "style_references")
 
 
 def read_picture_file(path: Path) -> bytes:

@@ -73,7 +73,7 @@ def checklist(brief: Brief, written: Written, house_rules: str = "") -> Listed:
         whole, rest = [plain_checks.request(brief), *plain_checks.listed_things(brief)[:MAX_WRITTEN]], []
         whole = [] if _is_measured(brief.prompt) else whole
     checks = [
-        check.model_copy(update={"quote": one_line(check.quote, MAX_QUOTE)})
+        check.updated(quote=one_line(check.quote, MAX_QUOTE))
         for check in _distinct([*whole, *kept, *rest, *_left_out(now, covering, written)])
     ]
     ungrounded = [check.question for check in written.checks if check not in grounded]

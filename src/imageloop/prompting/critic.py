@@ -17,7 +17,7 @@ from imageloop.prompting.comparing import PRESERVED, Others
 from imageloop.prompting.critic_replies import MAX_FEEDBACK, read_score
 from imageloop.prompting.placing import by_boxes, opposite_of, seen_in_boxes, things_named
 from imageloop.prompting.plain_checks import CLEAN, avoid
-from imageloop.prompting.yes_or_no import Heard, Shown, ask_checks
+from imageloop.prompting.yes_or_no import Answers, Shown, ask_checks
 from imageloop.providers.base import Ask, Chat, ExactChat, Locator
 from imageloop.providers.service import Service
 
@@ -81,9 +81,7 @@ async def critique(
         found[PRESERVED] = await asyncio.to_thread(measured.lost_transparency, picture, source, words)
     decided = {check: finding for check, finding in found.items() if finding.passed is not None}
     judged = await _judge_checks(service, picture, others, [*checks, *others.checks], decided)
-    return judged.model_copy(
-        update={"added": others.checks, "boxes": [box for each in boxes.values() for box in each]}
-    )
+    return judged.updated(added=others.checks, boxes=[box for each in boxes.values() for box in each])
 
 
 async def _locate(
@@ -117,27 +115,25 @@ async def _judge_checks(
     groups: dict[tuple[tuple[bytes, ...], tuple[str, ...]], list[Question]] = {((), ()): []}
     for check in [*left, *opposites.values()]:
         groups.setdefault(others.shown_for(check), []).append(check)
-    heard = Heard(opposites=opposites.values())
+    said = Answers(opposites=opposites.values())
     for (beside, lines), group in groups.items():
         if group:
             is_coarse = all(check.kind in COARSE or check.question == CLEAN.question for check in group)
             side = SIDE if is_coarse else FINE_SIDE
             shown = _shown(service, side, [picture, *beside], [CLEAR, *lines] if is_clear else lines)
-            await ask_checks(service, shown, group, heard)
+            await ask_checks(service, shown, group, said)
 
     probabilities = [
-        float(bool(decided[check].passed)) if check in decided else heard.against(check, opposites.get(check))
+        float(bool(decided[check].passed)) if check in decided else said.against(check, opposites.get(check))
         for check in checks
     ]
-    seen = heard.seen | {check: found.seen for check, found in decided.items() if not found.passed}
+    seen = said.seen | {check: found.seen for check, found in decided.items() if not found.passed}
     threshold = default_threshold(service.provider, "checklist")
     both_ways = any(
-        (heard.against(check, other) or 0)
-        < threshold
-        <= min(heard.yes.get(each, 0) for each in (check, other))
+        (said.against(check, other) or 0) < threshold <= min(said.yes.get(each, 0) for each in (check, other))
         for check, other in opposites.items()
     )
-    warnings = _unread(service, heard.problem)
+    warnings = _unread(service, said.problem)
     if both_ways:
         warnings.append(BOTH_WAYS.format(service.role.label))
     return Judged(
@@ -146,8 +142,8 @@ async def _judge_checks(
         seen={at: seen[check] for at, check in enumerate(checks) if seen.get(check)},
         default_threshold=threshold,
         warnings=warnings,
-        input_tokens=heard.input_tokens,
-        output_tokens=heard.output_tokens,
+        input_tokens=said.input_tokens,
+        output_tokens=said.output_tokens,
     )
 
 

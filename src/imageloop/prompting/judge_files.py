@@ -11,7 +11,8 @@ from imageloop.domain.request import Brief, Request
 from imageloop.domain.result import Box
 from imageloop.domain.verdicts import Verdict, verdict
 from imageloop.errors import BadInput
-from imageloop.pictures import MAX_BYTES, shrink
+from imageloop.pictures import shrink
+from imageloop.pictures.uploads import read_picture_file
 from imageloop.prompting.accuracy import Mark
 from imageloop.prompting.ask import Answer
 from imageloop.prompting.checklist import checklist, no_checks_warning, write_checks
@@ -35,7 +36,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FileVerdict:
     case: Case
     verdict: Verdict = UNJUDGED
     boxes: list[Box] = field(default_factory=list)
@@ -52,7 +53,7 @@ class Outcome:
         return None if self.error or self.case.right is None else Mark.of(self.verdict, self.case.right)
 
 
-class Judge:
+class FileJudge:
     def __init__(
         self,
         critic: Service[Chat],
@@ -65,9 +66,9 @@ class Judge:
         self.checks: dict[str, asyncio.Task[Listed]] = {}
         self.features: asyncio.Task[Answer[list[str]]] | None = None
 
-    async def each(self, cases: Iterable[Case]) -> AsyncGenerator[Outcome]:
+    async def each(self, cases: Iterable[Case]) -> AsyncGenerator[FileVerdict]:
         """A few at once, and in order. A failure of the critic itself is raised."""
-        under_way: deque[asyncio.Task[Outcome]] = deque()
+        under_way: deque[asyncio.Task[FileVerdict]] = deque()
         try:
             for case in cases:
                 under_way.append(asyncio.create_task(self.one(case)))
@@ -80,18 +81,16 @@ class Judge:
                 task.cancel()
             await asyncio.gather(*under_way, return_exceptions=True)
 
-    async def one(self, case: Case) -> Outcome:
+    async def one(self, case: Case) -> FileVerdict:
         request, listed, warnings = case.request, Listed(questions=[]), []
         others = replace(self.others, words=request.prompt, purpose=request.prompt)
-        brief = request.brief.model_copy(
-            update={
-                "has_image": bool(others.source),
-                "has_references": bool(others.references),
-                "has_style_references": bool(others.style_references),
-            }
+        brief = request.brief.updated(
+            has_image=bool(others.source),
+            has_references=bool(others.references),
+            has_style_references=bool(others.style_references),
         )
         try:
-            picture = await asyncio.to_thread(read_picture, case.path)
+            picture = await asyncio.to_thread(read_picture_file, case.path)
             await asyncio.to_thread(shrink, picture, 64)  # A damaged file must not take a turn at the critic.
             if request.strategy == "checklist":
                 listed = await self._checks(brief)
@@ -100,17 +99,15 @@ class Judge:
                     list_features(self.critic, others.references)
                 )
                 features = await self.features
-                others, warnings = (
-                    replace(others, features=features.value or []),
-                    no_features_warning(features),
-                )
+                others = replace(others, features=features.value or [])
+                warnings = no_features_warning(features)
             judged = await critique(
                 self.critic, picture, brief=brief, checks=listed.typed, others=others, locator=self.locator
             )
         except (BadInput, Refused) as error:
-            return Outcome(case, error=str(error))
+            return FileVerdict(case, error=str(error))
         ruling = verdict(judged, listed.typed, request.threshold_for(1))
-        return Outcome(case, ruling, judged.boxes, warnings=listed.warnings + warnings + judged.warnings)
+        return FileVerdict(case, ruling, judged.boxes, warnings=listed.warnings + warnings + judged.warnings)
 
     def _checks(self, brief: Brief) -> asyncio.Task[Listed]:
         key = brief.model_dump_json()
@@ -125,13 +122,5 @@ class Judge:
             listed = Problem(role="refiner", kind="failed", message=str(error))
         if isinstance(listed, Problem):  # Judging draws nothing, so even a refusal needn't stop it.
             warnings = [no_checks_warning(listed.message)]
-            return checklist(brief, Written([])).model_copy(update={"warnings": warnings})
+            return checklist(brief, Written([])).updated(warnings=warnings)
         return listed
-
-
-def read_picture(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)  # Enough for the decoder to see that it is too large.
-    except (OSError, ValueError) as error:
-        raise BadInput(f"can't be read: {getattr(error, 'strerror', error)}") from None

@@ -58,7 +58,7 @@ def with_measured(brief: Brief, written: list[Question], steering: Sequence[str]
     checks = [it for it in written if it not in clear]
     if clear or brief.wants_transparency:
         quote = next((it.quote for it in clear if it.kind == "transparent"), "")
-        checks.append(TRANSPARENT.model_copy(update={"quote": quote}))
+        checks.append(TRANSPARENT.updated(quote=quote))
 
     said = [brief.prompt, *brief.must, brief.style, *brief.checks, *brief.changes]
     checks = [_with_text(it, said) if it.kind == "lettering" else it for it in checks]
@@ -123,7 +123,7 @@ def _with_text(check: Question, said: list[str]) -> Question:
     offered = [check.text or "", *(quoted if len(quoted) == 1 else [])]
     text = next((text for text in offered if is_in(text, *said)), None)
     theirs = [it for words in said for _, it in _quotations(words) if text and bare(it) == bare(text)]
-    return check.model_copy(update={"text": theirs[0] if theirs and text not in theirs else text})
+    return check.updated(text=theirs[0] if theirs and text not in theirs else text)
 
 
 def _texts(said: Sequence[str]) -> list[Question]:
@@ -161,7 +161,7 @@ def _as_colour(check: Question, said: list[str]) -> Question | None:
     if _BEHIND.search(check.question) and not behind:  # Such as a fox on that background: two facts
         return None
     subject = BACKGROUND if behind else check.subject
-    return check.model_copy(update={"kind": "colour", "text": codes.pop(), "subject": subject})
+    return check.updated(kind="colour", text=codes.pop(), subject=subject)
 
 
 def _colours(said: Sequence[str]) -> list[Question]:

@@ -89,12 +89,10 @@ def standing(brief: Brief, replaced: list[str] | None) -> Brief:
     def rest(items: list[str]) -> list[str]:
         return [each for each in items if bare(each) not in gone]
 
-    return brief.model_copy(
-        update={
-            "must": rest(brief.must),
-            "avoid": brief.still_avoided if replaced is None else rest(brief.avoid),
-            "checks": rest(brief.checks),
-            "style": ",".join(rest(brief.style.split(","))).strip() if rest([brief.style]) else "",
-            "changes": [*rest(brief.changes[:-1]), brief.changes[-1]],
-        }
+    return brief.updated(
+        must=rest(brief.must),
+        avoid=brief.still_avoided if replaced is None else rest(brief.avoid),
+        checks=rest(brief.checks),
+        style=",".join(rest(brief.style.split(","))).strip() if rest([brief.style]) else "",
+        changes=[*rest(brief.changes[:-1]), brief.changes[-1]],
     )

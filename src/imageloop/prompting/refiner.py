@@ -143,7 +143,7 @@ def prompt_request(step: Refine, house_rules: str = "") -> Ask:
 def _brief(step: Refine) -> Brief:
     """To the prompts, the user's negative prompt is more to avoid, and a change may overrule it too."""
     avoid = [*_parts(step.negative_prompt), *step.brief.avoid]
-    return step.brief.model_copy(update={"style": step.style, "changes": step.changes, "avoid": avoid})
+    return step.brief.updated(style=step.style, changes=step.changes, avoid=avoid)
 
 
 def _room(step: Refine) -> int:

@@ -66,7 +66,7 @@ _poor_at_lists: WeakSet[Chat] = WeakSet()  # Critics that failed at their last l
 
 
 @dataclass
-class Heard:
+class Answers:
     """What a critic has said of one picture."""
 
     yes: dict[Question, float] = field(default_factory=dict)
@@ -90,19 +90,19 @@ class Shown:
     lines: list[str]  # They come before the questions.
 
 
-async def ask_checks(service: Service[Chat], shown: Shown, checks: Sequence[Question], heard: Heard) -> None:
+async def ask_checks(service: Service[Chat], shown: Shown, checks: Sequence[Question], said: Answers) -> None:
     chat = service.provider
-    if not checks or heard.problem:
+    if not checks or said.problem:
         return
     if isinstance(chat, ExactChat):
-        return await _read_odds(service, chat, shown, checks, heard)
+        return await _read_odds(service, chat, shown, checks, said)
     if len(checks) > 1:
-        await _ask_together(service, shown, checks, heard, calls=1 if chat in _poor_at_lists else MAX_CALLS)
+        await _ask_together(service, shown, checks, said, calls=1 if chat in _poor_at_lists else MAX_CALLS)
         _poor_at_lists.discard(chat)
-    unanswered = [check for check in checks if check not in heard.yes]
+    unanswered = [check for check in checks if check not in said.yes]
     for check in unanswered:
-        await _ask_together(service, shown, [check], heard, one_word=len(checks) > 1)
-        if heard.problem:
+        await _ask_together(service, shown, [check], said, one_word=len(checks) > 1)
+        if said.problem:
             return  # The picture can have no score now, so nothing more is bought.
     if len(unanswered) > 1:
         _poor_at_lists.add(chat)
@@ -112,7 +112,7 @@ async def _ask_together(
     service: Service[Chat],
     shown: Shown,
     checks: Sequence[Question],
-    heard: Heard,
+    said: Answers,
     *,
     one_word: bool = False,
     calls: int = MAX_CALLS,
@@ -126,16 +126,16 @@ async def _ask_together(
     else:
         lines = [*shown.lines, *asked, YES_OR_NO if one_word else ONE_ANSWER]
     answers = {
-        key: one_of("yes", "no") if one_word or check in heard.opposites else text_of(MAX_SEEN)
+        key: one_of("yes", "no") if one_word or check in said.opposites else text_of(MAX_SEEN)
         for key, check in keys.items()
     }
 
     def read(reply: Reply) -> None:
         for number, probability in read_answers(reply, len(keys)).items():
             check = checks[number - 1]
-            heard.yes[check] = min(probability, heard.yes.get(check, 1.0))  # Asking again undoes no "no".
-        heard.seen |= {checks[number - 1]: words for number, words in read_seen(reply, len(keys)).items()}
-        if missing := [key for key, check in keys.items() if check not in heard.yes]:
+            said.yes[check] = min(probability, said.yes.get(check, 1.0))  # Asking again undoes no "no".
+        said.seen |= {checks[number - 1]: words for number, words in read_seen(reply, len(keys)).items()}
+        if missing := [key for key, check in keys.items() if check not in said.yes]:
             raise Unreadable(f'it gave no "yes" or "no" for {", ".join(missing)}')
 
     text, cap = "\n".join(lines), 60 + 36 * len(keys)
@@ -145,13 +145,13 @@ async def _ask_together(
         read,
         calls,
     )
-    heard.problem = answer.problem
-    heard.input_tokens += answer.input_tokens
-    heard.output_tokens += answer.output_tokens
+    said.problem = answer.problem
+    said.input_tokens += answer.input_tokens
+    said.output_tokens += answer.output_tokens
 
 
 async def _read_odds(
-    service: Service[Chat], chat: ExactChat, shown: Shown, checks: Sequence[Question], heard: Heard
+    service: Service[Chat], chat: ExactChat, shown: Shown, checks: Sequence[Question], said: Answers
 ) -> None:
     picture = await asyncio.to_thread(side_by_side, shown.pictures)
     phrasings = {check: for_small_model(check, shown.lines) for check in checks}
@@ -162,9 +162,9 @@ async def _read_odds(
     asked = list(dict.fromkeys(text for phrasing in phrasings.values() for text in phrasing.texts))
     odds = await service.call(lambda _: chat.odds(picture, asked))
     yes = {text: each if 0 <= each <= 1 else math.nan for text, each in zip(asked, odds.yes, strict=True)}
-    heard.input_tokens += odds.input_tokens
+    said.input_tokens += odds.input_tokens
     for check, phrasing in phrasings.items():
         if math.isnan(probability := phrasing.probability(yes)):
-            heard.problem = "a probability was not a number from 0 to 1"
+            said.problem = "a probability was not a number from 0 to 1"
         else:
-            heard.yes[check] = probability
+            said.yes[check] = probability

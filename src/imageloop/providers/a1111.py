@@ -39,7 +39,7 @@ class Task(BaseModel):
     progress: float | None = None
 
 
-class State(BaseModel):
+class ServerState(BaseModel):
     """Of whichever job runs, or ran last."""
 
     interrupted: bool = False
@@ -206,12 +206,12 @@ class Automatic1111(FamilyGenerator):
         except ValidationError:
             return Task()
 
-    async def _state(self) -> State:
+    async def _state(self) -> ServerState:
         reply = await self._optional("GET", "/sdapi/v1/progress?skip_current_image=true")
         try:
-            return State.model_validate(reply["state"])
+            return ServerState.model_validate(reply["state"])
         except (ValidationError, LookupError, TypeError):
-            return State()
+            return ServerState()
 
     async def _optional(self, method: str, path: str, **options: Any) -> Any:
         try:

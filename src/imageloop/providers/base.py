@@ -57,6 +57,11 @@ class Order:
     references: list[bytes] = field(default_factory=list)  # PNGs
     replaceable: bool = False  # Another model can draw it instead.
 
+    @property
+    def pictures(self) -> list[bytes]:
+        """The picture to change, if any, and then the references."""
+        return [self.image, *self.references] if self.image else self.references
+
 
 class Generator(Provider):
     """Its properties say what it can do. They make no call."""

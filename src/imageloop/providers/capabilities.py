@@ -39,7 +39,7 @@ def describe(settings: Settings, *, ask_services: bool = True) -> Setup:
     # A generator on another machine is taken to be one GPU.
     usual, editor = generators.get("generator", Abilities(one_at_a_time=True)), "generator"
     if "generator" in generators and "editor" in generators:
-        usual, editor = usual.model_copy(update={"editing": generators["editor"].editing}), "editor"
+        usual, editor = usual.updated(editing=generators["editor"].editing), "editor"
     return Setup(
         **dict(usual) | {"picture_price": max(prices, default=None)},
         models={name: role.title for name, role in roles.items()},

@@ -1,7 +1,6 @@
 """What the generators share that call a service for a model by name."""
 
 import math
-from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -62,10 +61,6 @@ class HostedQueue(Hosted, JobGenerator):
             return await self.http.download(link)
         except Flaky as error:
             raise (JobUnknown if isinstance(error, Expired) else Down)(str(error)) from None
-
-
-def data_url(png: bytes) -> str:
-    return f"data:image/png;base64,{b64encode(png).decode()}"
 
 
 def nearest_ratio(order: Order, ratios: Iterable[str]) -> str:

@@ -164,9 +164,7 @@ def failure(role: Role, status: int, headers: Mapping[str, str], body: bytes) ->
     if status in (401, 403) or "api key" in hints:
         settings = ["API_KEY"]
     elif status in (400, 413, 422) and not isinstance(_decoded(body), str):
-        return Rejected(
-            message, status
-        )  # The service understood the call, and its own reason is the best hint.
+        return Rejected(message, status)  # It understood the call, so its own reason is the best hint.
     else:
         settings = ["MODEL", "URL"] if role.model and status >= 400 else ["URL"]
     return Rejected(f"{message}; check {' and '.join(map(role.variable, settings))}", status)

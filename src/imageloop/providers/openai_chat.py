@@ -3,14 +3,13 @@
 import asyncio
 import json
 import re
-from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from imageloop.config.roles import Role
-from imageloop.pictures import Reduced, side_by_side, to_jpeg
+from imageloop.pictures import Reduced, data_url, side_by_side, to_jpeg
 from imageloop.providers.base import Ask, Chat, Reply
 from imageloop.providers.chat_completion import read_completion
 from imageloop.providers.chat_dialect import Dialect
@@ -96,8 +95,8 @@ class OpenAIChat(Chat):
 
     def _picture_parts(self, pictures: Sequence[Reduced]) -> list[dict[str, Any]]:
         groups = [pictures] if self.dialect.one_picture else [[each] for each in pictures]
-        encoded = (b64encode(to_jpeg(side_by_side(group))).decode() for group in groups)
-        return [{"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{it}"}} for it in encoded]
+        urls = (data_url(to_jpeg(side_by_side(group))) for group in groups)
+        return [{"type": "image_url", "image_url": {"url": url}} for url in urls]
 
     async def _explain(
         self, failed: "APIStatusError", options: dict[str, Any], pictures: int

@@ -12,11 +12,12 @@ from PIL import Image as Pillow
 from imageloop import pictures
 from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
+from imageloop.pictures import data_url
 from imageloop.providers.base import Order
 from imageloop.providers.common import from_base64, given, not_on_offer, reading
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
 from imageloop.providers.families import NO_SEED, Family
-from imageloop.providers.hosted import RATIOS, Hosted, data_url, nearest_ratio
+from imageloop.providers.hosted import RATIOS, Hosted, nearest_ratio
 from imageloop.providers.http import Http
 from imageloop.providers.model_list import list_models
 from imageloop.providers.prompt_syntax import for_images_api
@@ -59,12 +60,10 @@ class OpenAIImages(Hosted):
         return self.dialect == "openai" and self.family.transparent
 
     async def draw(self, order: Order) -> bytes:
-        route, body = (
-            "generations",
-            given(model=self.role.model, n=1, **self._fields(order)) | self.role.extra,
-        )
+        route = "generations"
+        body = given(model=self.role.model, n=1, **self._fields(order)) | self.role.extra
         request: dict[str, Any] = {"json": body}
-        if self.dialect != "together" and (order.image or order.references):
+        if self.dialect != "together" and order.pictures:
             route, request = "edits", await asyncio.to_thread(_form, body, order)
         try:
             reply = await self.http.json("POST", self.role.endpoint(f"/images/{route}"), **request)
@@ -103,7 +102,7 @@ class OpenAIImages(Hosted):
         size = f"{order.width}x{order.height}"
         match self.dialect:
             case "together":
-                links = [data_url(each) for each in (order.image, *order.references) if each]
+                links = [data_url(each, "image/png") for each in order.pictures]
                 return {
                     "image_url": links[0] if links and not self.editing.references else None,
                     "reference_images": links if links and self.editing.references else None,
@@ -155,7 +154,7 @@ class OpenAIImages(Hosted):
 
 def _form(body: dict[str, Any], order: Order) -> dict[str, Any]:
     """An edit as a multipart form. Blocks."""
-    sources = [each for each in (order.image, *order.references) if each]
+    sources = order.pictures
     field = "image[]" if len(sources) > 1 else "image"
     files = [(field, (f"{number}.png", each, "image/png")) for number, each in enumerate(sources)]
     if order.mask:  # Only what is fully transparent is repainted.

@@ -41,7 +41,5 @@ class OpenRouter(Described):
             return from_base64(reply["data"][0]["b64_json"])
 
     async def diagnose(self) -> str:
-        await self.http.json(
-            "GET", self.role.endpoint("/key"), timeout=15
-        )  # The list of models needs no key.
+        await self.http.json("GET", self.role.endpoint("/key"), timeout=15)  # The list of models needs none.
         return f"model {(await self.look_up())[0].name}"

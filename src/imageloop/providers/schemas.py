@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from imageloop.domain.setup import Editing
+from imageloop.pictures import data_url
 from imageloop.providers.base import Order
 from imageloop.providers.common import given
 from imageloop.providers.errors import ProviderError, Rejected
-from imageloop.providers.hosted import Hosted, data_url, nearest_ratio
+from imageloop.providers.hosted import Hosted, nearest_ratio
 from imageloop.providers.prompt_syntax import without_tags
 
 # The names that services give to one thing
@@ -69,7 +70,7 @@ class Route:
 
     def suits(self, order: Order) -> bool:
         """Whether it has a field for each of the order's pictures, and needs no other."""
-        wanted = {PICTURES: order.image or order.references, MASKS: order.mask}
+        wanted = {PICTURES: order.pictures, MASKS: order.mask}
         return all(
             self.field(names) if picture else self.field(names) not in self.required
             for names, picture in wanted.items()
@@ -137,10 +138,10 @@ class Described(Hosted):
 
     def route_for(self, order: Order, routes: list[Route]) -> Route:
         suited = [route for route in routes if route.suits(order)]
-        if order.image or order.references:
+        if order.pictures:
             suited.sort(key=lambda route: route.editing.instruction != self.editing.instruction)
         if not suited:
-            lacks = "can't take these pictures" if order.image or order.references else "only edits pictures"
+            lacks = "can't take these pictures" if order.pictures else "only edits pictures"
             raise Rejected(f"{self.role.variable('MODEL')}: {self.role.model} {lacks}")
         return suited[0]
 
@@ -158,16 +159,15 @@ class Described(Hosted):
             route.field(GUIDANCES): role.guidance,
         }
         if ratios := route.choices("aspect_ratio", r"[1-9][\d.]*:[1-9][\d.]*"):
-            wanted["aspect_ratio"] = nearest_ratio(
-                order, ratios
-            )  # It heeds a size only in a mode of its own.
+            # It heeds a size only in a mode of its own.
+            wanted["aspect_ratio"] = nearest_ratio(order, ratios)
         elif sizes := route.choices("image_size", r"[1-9]\d*x[1-9]\d*"):
             wanted["image_size"] = nearest_ratio(order, sizes)
         else:
             size = {"width": order.width, "height": order.height}
             wanted |= size | {"image_size": size}
-        if links := [data_url(each) for each in (order.image, *order.references) if each]:
+        if links := [data_url(each, "image/png") for each in order.pictures]:
             wanted[route.field(PICTURES)] = links if route.field(PICTURES) in route.lists else links[0]
-            wanted[route.field(MASKS)] = order.mask and data_url(order.mask)
+            wanted[route.field(MASKS)] = order.mask and data_url(order.mask, "image/png")
             wanted[route.field(STRENGTHS)] = None if order.mask else WHOLE_STRENGTH
         return {name: value for name, value in given(**wanted).items() if name in route.fields}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-Size = tuple[int, int]
+from imageloop.domain.request import Size
 
 
 @dataclass(frozen=True)

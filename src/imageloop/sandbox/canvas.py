@@ -10,7 +10,7 @@ from dataclasses import asdict
 from PIL import Image, ImageChops, ImageColor, ImageDraw, ImageOps, PngImagePlugin
 
 from imageloop.sandbox.scene import COLOURS, FORMS, Shape, Want, opposite, wants
-from imageloop.sandbox.sight import Box, find
+from imageloop.sandbox.sight import Bounds, find
 
 PAPER, CAPTION = (246, 243, 236), (120, 115, 105)
 COLUMNS, ROWS = 4, 3
@@ -84,7 +84,7 @@ def look(data: bytes) -> list[Shape]:
     return [shape for shape, _ in find(Image.open(io.BytesIO(data)))]
 
 
-def draw_shape(pen: ImageDraw.ImageDraw, shape: Shape, box: Box) -> None:
+def draw_shape(pen: ImageDraw.ImageDraw, shape: Shape, box: Bounds) -> None:
     left, top, right, bottom = box
     if shape.form == "triangle":
         pen.polygon([((left + right) / 2, top), (right, bottom), (left, bottom)], COLOURS[shape.colour])
@@ -96,7 +96,7 @@ def _side(cell: tuple[int, int]) -> str:
     return "left" if cell[0] < COLUMNS / 2 else "right"
 
 
-def cell_box(cell: tuple[int, int], size: tuple[int, int]) -> Box:
+def cell_box(cell: tuple[int, int], size: tuple[int, int]) -> Bounds:
     width, height = size[0] / COLUMNS, size[1] * 0.92 / ROWS
     x, y, reach = (cell[0] + 0.5) * width, (cell[1] + 0.5) * height, REACH * min(width, height)
     return x - reach, y - reach, x + reach, y + reach

@@ -10,7 +10,7 @@ from typing import Any
 from imageloop.sandbox import canvas
 from imageloop.sandbox.scene import Shape, Want, changed, unwanted, wants, without_remarks
 
-Lines = dict[str, str]
+LabelledLines = dict[str, str]
 
 
 def chat(request: Any) -> Any:
@@ -44,23 +44,23 @@ def chat(request: Any) -> Any:
     }
 
 
-def _asked(lines: Lines) -> str:
+def _asked(lines: LabelledLines) -> str:
     return ", ".join(lines[name] for name in ("Request", "Must show") if name in lines)
 
 
-def _changes(lines: Lines) -> list[str]:
+def _changes(lines: LabelledLines) -> list[str]:
     return [line for name, line in lines.items() if name.startswith("Change ")]
 
 
-def _items(lines: Lines, name: str) -> list[str]:
+def _items(lines: LabelledLines, name: str) -> list[str]:
     return lines[name].split("; ") if name in lines else []
 
 
-def _wanted(lines: Lines) -> list[Want]:
+def _wanted(lines: LabelledLines) -> list[Want]:
     return reduce(changed, _changes(lines), wants(_asked(lines)))
 
 
-def _replaced(lines: Lines) -> dict[str, list[str]]:
+def _replaced(lines: LabelledLines) -> dict[str, list[str]]:
     """The user's lines whose shapes are no longer wanted as they say."""
     if not _changes(lines):
         return {}
@@ -71,29 +71,22 @@ def _replaced(lines: Lines) -> dict[str, list[str]]:
     return {"replaced": outdated + freed}
 
 
-def _prompt(lines: Lines) -> Any:
+def _prompt(lines: LabelledLines) -> Any:
     asked = ", ".join(map(str, _wanted(lines))) if _changes(lines) else ""
     again = ", exactly as described" if "Tried" in lines else ""
     prompt = f"{(asked or _asked(lines))[:200]}, flat shapes on plain paper{again}"
     return {"prompt": prompt, "negative_prompt": "blur", **_replaced(lines)}
 
 
-def _checks(lines: Lines) -> Any:
+def _checks(lines: LabelledLines) -> Any:
     said = [*_changes(lines)[::-1], lines["Request"], *_items(lines, "Must show")]
     wanted, checks = _wanted(lines), []
     for want in wanted:
         about_it = (words for words in said if any(it.noun in (want.noun, "shape") for it in wants(words)))
         quote = next(about_it, said[0])
         for part in want.parts()[bool(want.colour) :]:
-            kind = (
-                "position"
-                if part.side
-                else "count"
-                if part.count
-                else "attribute"
-                if part.colour
-                else "object"
-            )
+            kinds = {"position": part.side, "count": part.count, "attribute": part.colour}
+            kind = next((name for name, applies in kinds.items() if applies), "object")
             checks.append(_check(kind, quote, f"Does it show {part}?", part))
     for words in said:
         for gone in unwanted(words):
@@ -117,7 +110,7 @@ def _check(kind: str, quote: str, question: str, want: Want | None) -> Any:
     }
 
 
-def _score(lines: Lines, shapes: list[Shape]) -> Any:
+def _score(lines: LabelledLines, shapes: list[Shape]) -> Any:
     """One overall mark, the share of what was asked that is there. So one miss among many can pass."""
     parts = [part for want in _wanted(lines) for part in want.parts()]
     missing = [str(part) for part in parts if not part.met_by(shapes)]
@@ -125,7 +118,7 @@ def _score(lines: Lines, shapes: list[Shape]) -> Any:
     return {"feedback": feedback, "score": round(1 - len(missing) / max(len(parts), 1), 2)}
 
 
-def _answer(question: str, lines: Lines, shapes: list[Shape], others: list[list[Shape]]) -> str:
+def _answer(question: str, lines: LabelledLines, shapes: list[Shape], others: list[list[Shape]]) -> str:
     if "The edit was" in lines:
         spoilt = _spoilt(others[0], shapes, lines["The edit was"])
         return f"no: {spoilt}" if spoilt else "yes"

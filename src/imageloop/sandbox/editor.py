@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from imageloop.sandbox.canvas import CAPTION, CELLS, also_shown, cell_box, cut_out, draw_shape, stamp
 from imageloop.sandbox.scene import COLOURS, Shape, Want, changed, unwanted, wants, without_remarks
-from imageloop.sandbox.sight import Box, find
+from imageloop.sandbox.sight import Bounds, find
 
 SUCCESS = 0.7
 _RECOLOUR = re.compile(
@@ -19,10 +19,10 @@ _RECOLOUR = re.compile(
 )
 
 
-class Draft:
+class Sketch:
     """The shapes that a picture will have. Only those in `area` can change."""
 
-    def __init__(self, picture: Image.Image, area: Box, chance: random.Random) -> None:
+    def __init__(self, picture: Image.Image, area: Bounds, chance: random.Random) -> None:
         self.size, self.area, self.chance = picture.size, area, chance
         self.before = {box: shape for shape, box in find(picture)}
         self.shapes = dict(self.before)
@@ -44,7 +44,7 @@ class Draft:
             understood |= bool(wanted or unwanted(rest) or rest != clause)
         return understood
 
-    def within(self, form: str | None = None, colour: str | None = None) -> list[Box]:
+    def within(self, form: str | None = None, colour: str | None = None) -> list[Bounds]:
         return [
             box
             for box, shape in self.shapes.items()
@@ -99,7 +99,7 @@ class Draft:
             colour = self.chance.choice([other for other in COLOURS if other != shape.colour])
             self.shapes[box] = replace(shape, colour=colour)
 
-    def _side(self, box: Box) -> str:
+    def _side(self, box: Bounds) -> str:
         return "left" if box[0] + box[2] < self.size[0] else "right"
 
 
@@ -119,7 +119,7 @@ def edit(
     source = opened.convert("RGBA" if transparent or opened.has_transparency_data else "RGB")
     where = Image.open(io.BytesIO(mask)).convert("L") if mask else Image.new("L", source.size, 255)
     area = where.getbbox() or (0, 0, 1, 1)
-    picture, draft = source.copy(), Draft(source, area, chance)
+    picture, draft = source.copy(), Sketch(source, area, chance)
     pen = ImageDraw.Draw(picture)
 
     works = chance.random() < success
@@ -150,5 +150,5 @@ def edit(
     return buffer.getvalue()
 
 
-def _overlap(one: Box, other: Box) -> bool:
+def _overlap(one: Bounds, other: Bounds) -> bool:
     return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]

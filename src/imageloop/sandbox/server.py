@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-class Server(ThreadingHTTPServer):
+class SandboxServer(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def handle_error(self, *_: Any) -> None:
@@ -49,7 +49,7 @@ class Server(ThreadingHTTPServer):
 @contextmanager
 def serving() -> Iterator[str]:
     """Yields the sandbox's URL."""
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with SandboxServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

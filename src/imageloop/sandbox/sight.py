@@ -7,7 +7,7 @@ from PIL import Image, ImageChops
 
 from imageloop.sandbox.scene import COLOURS, Shape
 
-Box = tuple[float, float, float, float]
+Bounds = tuple[float, float, float, float]
 GLANCE = 160  # The shorter side, in pixels, of the copy that is read
 TOLERANCE = 24  # Out of 255: room for JPEG's noise, and little for a photo's colours
 SPREAD = 36  # For the rest of a shape that has such pixels, or noise would eat holes into it
@@ -27,7 +27,7 @@ class Blob:
     area: int = 0
 
 
-def find(picture: Image.Image) -> list[tuple[Shape, Box]]:
+def find(picture: Image.Image) -> list[tuple[Shape, Bounds]]:
     scale = max(min(picture.size) / GLANCE, 1)
     size = round(picture.width / scale), round(picture.height / scale)
     found = []

@@ -110,7 +110,7 @@ class Records:
     def _paged(self, before: Stored, batch: Batch, written: dict[str, str]) -> Stored:
         """Writes the pages that have changed."""
         if batch.folder and batch.rows != before.batch.rows:
-            batch = batch.but(undelivered=True)
+            batch = batch.updated(undelivered=True)
 
         def name_for(rows: list[Row]) -> str:
             data = PAGE.dump_json(rows, exclude_defaults=True)
@@ -125,7 +125,7 @@ class Records:
             return [(names[at], page) for at, page in enumerate(cut)]
 
         pages, retired = split(batch.rows, before.head.pages), split(batch.retired, before.head.retired_pages)
-        head = _head_of(batch).but(
+        head = _head_of(batch).updated(
             pages=[name for name, _ in pages], retired_pages=[name for name, _ in retired]
         )
         return Stored(as_bytes(head), head, dict(pages + retired), batch)
@@ -138,7 +138,8 @@ class Records:
             with suppress(ValueError, TypeError):
                 return self._remember(self._assembled(data, known.pages if known else {}))
             # A page goes as soon as a newer head is in place.
-            if data == (data := self.store.get(head_key(batch_id))):
+            tried, data = data, self.store.get(head_key(batch_id))
+            if data == tried:
                 raise Damaged(f"{head_key(batch_id)} in the store is damaged, or needs a newer imageloop")
         raise _no_such(batch_id)
 

@@ -23,7 +23,7 @@ VERSION = 2  # Of a part's layout. A part with another is made again.
 
 
 @dataclass
-class Part:
+class IndexPart:
     entries: dict[str, Entry] = field(default_factory=dict)  # By run id
     damaged: list[str] = field(default_factory=list)  # Keys of manifests
 
@@ -32,7 +32,7 @@ class Part:
         return gzip.compress(json.dumps([VERSION, self.damaged, *self.entries.values()]).encode(), 1, mtime=0)
 
     @classmethod
-    def unpacked(cls, data: bytes | None) -> "Part | None":
+    def unpacked(cls, data: bytes | None) -> "IndexPart | None":
         with suppress(OSError, EOFError, zlib.error, ValueError, TypeError):
             version, damaged, *rows = json.loads(gzip.decompress(data or b""))
             if version == VERSION:
@@ -43,25 +43,25 @@ class Part:
 class Index:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._read: dict[str, tuple[str, Part]] = {}  # With the version that was read
+        self._read: dict[str, tuple[str, IndexPart]] = {}  # With the version that was read
 
     def add(self, manifest: Manifest) -> None:
         name = _part_of(manifest.result.id)
 
         def change(stored: bytes | None) -> bytes:
-            part = Part.unpacked(stored) or self._derived(name)
+            part = IndexPart.unpacked(stored) or self._derived(name)
             part.entries[manifest.result.id] = Entry.of(manifest)
             return part.packed()
 
         self.store.update(f"search/{name}", change)
 
-    def read(self) -> Part:
+    def read(self) -> IndexPart:
         """All parts as one."""
         versions = {key.partition("/")[2]: version for key, version in self.store.versions("search").items()}
         names = set(versions)
         if len(names) < PARTS:  # A small store, or one whose runs were stored before it had an index
             names |= {key.split("/")[1] for key in self.store.keys("runs")}
-        whole = Part()
+        whole = IndexPart()
         for part in self._each(lambda name: self._part(name, versions.get(name)), names):
             whole.entries |= part.entries
             whole.damaged += part.damaged
@@ -72,24 +72,25 @@ class Index:
         stored, known = set(self.store.keys("runs")), self.read()
         listed = {manifest_key(each.id, failed="failed" in each.filters) for each in known.entries.values()}
 
-        def rebuild(name: str) -> Part:
+        def rebuild(name: str) -> IndexPart:
             self.store.delete(f"search/{name}")  # First, so that a full disk is left with no part that lies.
             return self._mended(name)
 
         self._each(rebuild, {key.split("/")[1] for key in stored ^ listed})
 
-    def _each(self, work: Callable[[str], Part], names: set[str]) -> list[Part]:
+    def _each(self, work: Callable[[str], IndexPart], names: set[str]) -> list[IndexPart]:
         if self.store.is_local:
             return list(map(work, names))
         with ThreadPoolExecutor(16) as threads:
             return list(threads.map(work, names))
 
-    def _part(self, name: str, version: str | None) -> Part:
+    def _part(self, name: str, version: str | None) -> IndexPart:
         known = self._read.get(name)
         if known and known[0] == version:
             part = known[1]
-        elif version and (stored := Part.unpacked(self.store.get(f"search/{name}"))):
-            self._read[name] = version, (part := stored)
+        elif version and (stored := IndexPart.unpacked(self.store.get(f"search/{name}"))):
+            part = stored
+            self._read[name] = version, part
         else:
             return self._mended(name)
         # A manifest that was damaged may since have been restored or deleted.
@@ -102,8 +103,8 @@ class Index:
             return True
         return False
 
-    def _mended(self, name: str) -> Part:
-        made: list[Part] = []
+    def _mended(self, name: str) -> IndexPart:
+        made: list[IndexPart] = []
 
         def change(_: bytes | None) -> bytes:
             made.append(self._derived(name))
@@ -113,8 +114,8 @@ class Index:
             self.store.update(f"search/{name}", change)
         return made[-1] if made else self._derived(name)
 
-    def _derived(self, name: str) -> Part:
-        part = Part()
+    def _derived(self, name: str) -> IndexPart:
+        part = IndexPart()
         for key in self.store.keys(f"runs/{name}"):  # A failure comes first, so a finished run replaces it.
             try:
                 if manifest := read_manifest(self.store, key):

@@ -17,7 +17,7 @@ TURNS = 256  # Locks, so that this process's own updates of a key don't make eac
 REMEMBERED = 1000
 
 
-class Written(NamedTuple):
+class TaggedValue(NamedTuple):
     value: bytes
     tag: str | None
 
@@ -30,7 +30,7 @@ class S3Store(Store):
     def __init__(self, url: str) -> None:
         self.location = url
         self._turns = [threading.Lock() for _ in range(TURNS)]
-        self._written = OrderedDict[str, Written]()
+        self._written = OrderedDict[str, TaggedValue]()
         with self._reported():
             self.bucket = store.S3Store.from_url(
                 url,
@@ -72,7 +72,7 @@ class S3Store(Store):
             if len(self._written) > REMEMBERED:
                 self._written.popitem(last=False)
 
-    def _read_and_write(self, key: str, change: Callable[[bytes | None], bytes | None]) -> Written | None:
+    def _read_and_write(self, key: str, change: Callable[[bytes | None], bytes | None]) -> TaggedValue | None:
         while True:
             value = tag = None
             with suppress(FileNotFoundError):
@@ -83,8 +83,10 @@ class S3Store(Store):
             with suppress(*_LOST_RACE):
                 return self._write(key, changed, tag)
 
-    def _write(self, key: str, value: bytes, tag: str | None) -> Written:
-        return Written(value, self.bucket.put(key, value, mode={"e_tag": tag} if tag else "create")["e_tag"])
+    def _write(self, key: str, value: bytes, tag: str | None) -> TaggedValue:
+        return TaggedValue(
+            value, self.bucket.put(key, value, mode={"e_tag": tag} if tag else "create")["e_tag"]
+        )
 
     def move(self, key: str, to: str) -> None:
         if self.modified(key) is not None:  # Stores differ in how they refuse to copy what is missing.

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from imageloop.domain.request import MaskPart, Request
 from imageloop.domain.setup import Setup, is_named
 
-Kind = Literal[
+FieldKind = Literal[
     "words", "text", "lines", "number", "numbers", "names", "choice", "flag", "picture", "pictures"
 ]
 
@@ -14,7 +14,7 @@ Kind = Literal[
 @dataclass(frozen=True)
 class Field:
     label: str
-    kind: Kind
+    kind: FieldKind
     example: str = ""
     choices: dict[str, str] = field(default_factory=dict)
 
@@ -80,7 +80,7 @@ def texts_of(request: Request) -> dict[str, str]:
     return {name: _text(given[name], each.kind) for name, each in FIELDS.items() if name in given}
 
 
-def _text(value: object, kind: Kind) -> str:
+def _text(value: object, kind: FieldKind) -> str:
     match value:
         case list():
             return (", " if kind in ("numbers", "names") else "\n").join(
@@ -93,7 +93,7 @@ def _text(value: object, kind: Kind) -> str:
     return str(value) if kind == "words" else " ".join(str(value).split())
 
 
-def value_of(text: str, kind: Kind) -> object:
+def value_of(text: str, kind: FieldKind) -> object:
     """None for a field left blank, which is its default."""
     match kind:
         case "lines" | "pictures":

@@ -1,12 +1,12 @@
 """A page that stands alone, of the pictures on which a critic and their labels disagree."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from imageloop import pictures
 from imageloop.errors import BadInput
-from imageloop.prompting.judge_files import Outcome, read_picture
+from imageloop.pictures.uploads import read_picture_file
+from imageloop.prompting.judge_files import FileVerdict
 from imageloop.views.render import render
 
 SIDE = 384
@@ -20,7 +20,7 @@ class Thumbnail:
     height: int = 0
 
 
-def mistakes_page(title: str, outcomes: Sequence[Outcome], figures: list[str]) -> str:
+def mistakes_page(title: str, outcomes: Sequence[FileVerdict], figures: list[str]) -> str:
     """Blocks. The critic's surest mistakes come first."""
     marked = [(mark, outcome) for outcome in outcomes if (mark := outcome.mark)]
     marked.sort(key=lambda each: each[0].value or 0)
@@ -35,11 +35,9 @@ def mistakes_page(title: str, outcomes: Sequence[Outcome], figures: list[str]) -
     )
 
 
-def _thumbnail(outcome: Outcome) -> Thumbnail:
+def _thumbnail(outcome: FileVerdict) -> Thumbnail:
     try:
-        small = pictures.shrink(read_picture(outcome.case.path), SIDE)
+        small = pictures.shrink(read_picture_file(outcome.case.path), SIDE)
     except BadInput:
         return Thumbnail()
-    return Thumbnail(
-        f"data:image/jpeg;base64,{base64.b64encode(pictures.to_jpeg(small)).decode()}", *small.size
-    )
+    return Thumbnail(pictures.data_url(pictures.to_jpeg(small)), *small.size)

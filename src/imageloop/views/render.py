@@ -31,7 +31,6 @@ _pages.globals |= {
     "phrases": phrases,
     "badge_class": badge_class,
     "run_path": run_path,
-    "place": run_view.place,
     "download_name": run_view.download_name,
     "digest": digest,
     "in_page_words": problems.in_page_words,

@@ -1,7 +1,6 @@
 """Pages that stand alone: every picture is inside the file."""
 
 import asyncio
-import base64
 from dataclasses import dataclass
 
 from imageloop import pictures
@@ -24,16 +23,16 @@ async def embedded(client: Client, uri: str, side: int, mask: str | None, mask_p
             jpeg = await asyncio.to_thread(pictures.thumbnail, data, side)
     except (NotFound, BadInput):
         return ""
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
+    return pictures.data_url(jpeg)
 
 
 @dataclass(frozen=True)
-class Report:
+class ReportPage:
     page: str
     missing: list[str]  # Pictures that the store has lost, such as "picture 1.2"
 
 
-async def run_report(client: Client, run_id: str) -> Report:
+async def run_report(client: Client, run_id: str) -> ReportPage:
     view = RunView(await client.status(run_id), await client.events_so_far(run_id))
     urls: dict[tuple[str, int, str | None, MaskPart | None], str] = {}
 
@@ -43,4 +42,4 @@ async def run_report(client: Client, run_id: str) -> Report:
     render("run", view=view, src=src)  # Once to learn which pictures it shows, and at what sizes
     urls |= zip(urls, await asyncio.gather(*(embedded(client, *each) for each in urls)), strict=True)
     missing = dict.fromkeys(view.name_of(uri) for (uri, *_), url in urls.items() if not url)
-    return Report(render("run", view=view, src=src), list(missing))
+    return ReportPage(render("run", view=view, src=src), list(missing))

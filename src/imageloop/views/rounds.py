@@ -67,7 +67,7 @@ def round_views(status: Status, run: Run) -> list[RoundView]:
 
 def _add(view: RoundView, event: Event, last: Event, prompt: Prompt) -> None:
     view.seconds += max((event.at - last.at).total_seconds(), 0)
-    view.tokens += event.input_tokens + event.output_tokens
+    view.tokens += event.tokens
     if event.type in ("prompt", "drawn", "problem"):
         view.told = prompt
     if event.type == "prompt" and event.reason and not view.change:

@@ -17,16 +17,12 @@ from imageloop.views.rounds import round_views
 MADE_UP_ID = re.compile(r"\d{8}-\d{6}-([0-9a-f]+)")
 
 
-def place(candidate: Candidate) -> str:
-    return f"{candidate.round}.{candidate.slot}"
-
-
 def download_name(status: Status, candidate: Candidate) -> str:
     """The id, if the user chose it; else the prompt's first words. Only the best picture has no number."""
     stem = status.id
     if made_up := MADE_UP_ID.fullmatch(stem):
         stem = "-".join([*re.findall(r"\w+", status.prompt.lower()[:50]), made_up[1][-6:]])
-    number = "" if status.best and place(status.best) == place(candidate) else f"-{place(candidate)}"
+    number = "" if status.best and status.best.place == candidate.place else f"-{candidate.place}"
     return file_stem(stem) + number + PurePath(candidate.image.uri).suffix
 
 
@@ -38,8 +34,8 @@ class RunView:
         self.request = self.run.request if self.run else None
         self.asked = texts_of(self.request) if self.request else {}
         self.rounds = round_views(status, self.run) if self.run else []
-        self.candidates = [candidate for round in status.rounds for candidate in round.candidates]
-        self.shown = next((each for each in self.candidates if place(each) == pick), status.best)
+        self.candidates = status.candidates
+        self.shown = status.candidate(pick) or status.best
 
     @property
     def heading(self) -> str:
@@ -58,7 +54,7 @@ class RunView:
     def totals(self) -> str:
         """A rerun's usage is its own, so the rounds that it keeps are counted apart."""
         kept = [each for each in self.rounds if each.kept]
-        own = phrases.totals(self.status.model_copy(update={"rounds": self.status.rounds[len(kept) :]}))
+        own = phrases.totals(self.status.updated(rounds=self.status.rounds[len(kept) :]))
         if not kept:
             return own
         pictures = phrases.counted(sum(len(each.candidates) for each in kept), "picture")
@@ -67,15 +63,9 @@ class RunView:
     @property
     def unseen(self) -> int:
         """Draws that the usage counts, and that the page has no picture for."""
-        at_rest = self.status.state != "running" or self.awaits_review
+        at_rest = self.status.state != "running" or self.status.awaits_review
         shown = sum(len(each.candidates) for each in self.rounds if not each.kept)
         return max(self.status.usage.images - shown, 0) if at_rest else 0
-
-    @property
-    def awaits_review(self) -> bool:
-        status = self.status
-        waits = status.state == "running" and status.review == "waiting"
-        return waits and not (status.answer or status.cancelling)
 
     @property
     def times_asked(self) -> int:
@@ -109,12 +99,12 @@ class RunView:
         return {question: [checks.get(question) for checks in answers] for question in questions}
 
     def is_best(self, candidate: Candidate) -> bool:
-        return bool(self.status.best and place(self.status.best) == place(candidate))
+        return bool(self.status.best and self.status.best.place == candidate.place)
 
     def change_behind(self, candidate: Candidate) -> Review | None:
         return next((each.change for each in self.rounds if each.number == candidate.round), None)
 
     def name_of(self, image: Image | str) -> str:
         uri = image if isinstance(image, str) else image.uri
-        made = (f"picture {place(each)}" for each in self.candidates if each.image.uri == uri)
+        made = (f"picture {each.place}" for each in self.candidates if each.image.uri == uri)
         return next(made, "your picture")

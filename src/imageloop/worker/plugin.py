@@ -62,7 +62,7 @@ class Duties:
     queues: Sequence[str] = ()
     roles: Sequence[RoleName] = ROLES
     loop: bool = True  # Whether it runs the workflows too
-    lasting: bool = False  # Whether it outlives its runs, and so waits out an outage
+    is_service: bool = False  # Then it outlives its runs, and so waits out an outage
 
 
 class ImageLoopPlugin(SimplePlugin):
@@ -82,7 +82,7 @@ class ImageLoopPlugin(SimplePlugin):
         own: dict[RoleName, Function | None] = {"generator": generator, "critic": critic}
         self.functions = {name: function for name, function in own.items() if function}
         self.settings = (settings or load_settings()).with_functions(self.functions)
-        self.duties, self.embedded = Duties(lasting=True), False
+        self.duties, self.embedded = Duties(is_service=True), False
         self.archive = Archive(open_store(self.settings))
         self.steps = StepsInFlight(self.archive.store)
         self._resources: dict[str, Resources] = {}
@@ -122,13 +122,15 @@ class ImageLoopPlugin(SimplePlugin):
                 service.role for service in services.by_role().values() if service is not services.locator
             ]
             setup = await asyncio.to_thread(describe, settings)
-            speaks_for = [queue] * (self.duties.loop and bool(self.duties.roles or self.duties.lasting))
-            for name in speaks_for + [f"{queue}.{role}" for role in self.duties.roles]:
+            speaks_for = [f"{queue}.{role}" for role in self.duties.roles]
+            if self.duties.loop and (self.duties.roles or self.duties.is_service):
+                speaks_for.insert(0, queue)
+            for name in speaks_for:
                 await asyncio.to_thread(setups.publish, self.archive.store, name, setup)
             await self._publish_names(
                 client, queue, [role.name for role in taken if is_named(role.name)], setup
             )
-            patient = self.duties.lasting or "outage_seconds" in settings.model_fields_set
+            patient = self.duties.is_service or "outage_seconds" in settings.model_fields_set
             own = Client(settings, temporal=client, task_queue=queue)
             own.deployment = InWorker(settings, client)
             self._resources[queue] = Resources(

@@ -36,7 +36,7 @@ async def working(temporal: Temporal, settings: Settings, duties: Duties) -> Asy
             )
             workers += await stack.enter_async_context(plugin.role_workers(config))
             if duties.loop:
-                config["no_remote_activities"] = not duties.roles and not duties.lasting
+                config["no_remote_activities"] = not duties.roles and not duties.is_service
                 config["max_concurrent_activities"] = UNLIMITED_CALLS
                 # A task that is taken and then waits for the processor times out. One in the queue doesn't.
                 config["max_concurrent_workflow_tasks"] = 16

@@ -42,7 +42,7 @@ def draw(prompt: str, *, out: str | Path | None = None, id: str | None = None, *
             run_id, finished = await prepare(client, request, id)
             served = is_left_to_serve(client)
             if not finished:
-                await check_request(client, request, own_worker=not served)
+                await (client.check(request) if served else check_for_own_worker(client, request))
             if finished or served:
                 result = await client.result(await client.submit(request, id=run_id))
             else:
@@ -73,17 +73,11 @@ async def prepare(client: Client, request: Request, run_id: str | None) -> tuple
     return run_id, True
 
 
-async def check_request(client: Client, request: Request, *, own_worker: bool = True) -> None:
-    """Refuse now what the worker would refuse: the caller's own, where it brings one."""
-    if own_worker and (settings := client.deployment.worker_settings):
+async def check_for_own_worker(client: Client, request: Request) -> None:
+    if settings := client.deployment.worker_settings:
         check_callback(settings, request.callback_url)
         await use_own_queue(client)
-    if setup := await client.setup():
-        setup.check(request)
-    if request.pictures and await client.shares_store():
-        from imageloop.pictures.uploads import check_pictures
-
-        await asyncio.to_thread(check_pictures, client.archive.picture, request)
+    await client.check(request)
 
 
 async def use_own_queue(client: Client) -> None:
@@ -112,10 +106,9 @@ async def own_worker(client: Client, queues: Sequence[str] = ()) -> AsyncIterato
         yield None  # That worker has the models loaded, and a second copy may not fit.
         return
     runs, queues = await client.cluster(), list(queues or [settings.own_queue])
-    if settings.format_2_queue not in (settings.own_queue, *queues) and await runs.has_open_work(
-        settings.format_2_queue
-    ):
-        queues.append(settings.format_2_queue)
+    earlier = settings.format_2_queue
+    if earlier not in (settings.own_queue, *queues) and await runs.has_open_work(earlier):
+        queues.append(earlier)
     from imageloop.worker.running import Duties, working  # Late, so that the server is started first.
 
     with embedded.working("works", queues):

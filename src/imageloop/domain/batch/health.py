@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from imageloop.domain.batch.outcomes import Report
+from imageloop.domain.batch.outcomes import RunReport
 from imageloop.domain.run import Run
 from imageloop.domain.setup import RoleName, draws
 from imageloop.domain.verdicts import no_verdict
@@ -26,7 +26,7 @@ class Health:
     troubles: list[Trouble] = field(default_factory=list)  # Since the last good row
     wasted: int = 0  # Their pictures
 
-    def hear(self, report: Report, *, critic_failed: bool) -> None:
+    def hear(self, report: RunReport, *, critic_failed: bool) -> None:
         """`critic_failed` says that the batch last stopped for its critic."""
         if not report.starts or report.status.stop_reason in ("cancelled", "refused"):
             return

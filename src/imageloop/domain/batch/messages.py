@@ -24,7 +24,7 @@ class Turn(Model):
     sweep: bool = True  # Look for reviews that have ended with no word, as they do for an earlier execution.
 
 
-class Start(Model):
+class RunToStart(Model):
     run: str
     request: dict[str, Any]
 
@@ -35,7 +35,7 @@ class Next(Model):
     name: str
     details: str
     health: Health
-    starts: list[Start] = []
+    starts: list[RunToStart] = []
     again: bool = False  # There is more to do at once.
     unfollowed: bool = False  # Runs are at work that may end without a word.
     result: dict[str, Any] | None = None  # Nothing is left to do.

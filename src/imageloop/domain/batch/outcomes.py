@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from imageloop.domain.batch.plan import most_cost
-from imageloop.domain.batch.record import Batch, Order, Outcome, Row
+from imageloop.domain.batch.record import Batch, Outcome, OwedRun, Row
 from imageloop.domain.events import Event, Started
 from imageloop.domain.phrases import SANDBOX_NOTE
 from imageloop.domain.request import MAX_ROUNDS, Request
@@ -16,7 +16,7 @@ SERVICE_FAILED = ("generator_failed", "critic_failed")
 
 
 @dataclass(frozen=True)
-class Report:
+class RunReport:
     """A run, as far as it has come."""
 
     status: Status
@@ -33,19 +33,10 @@ class Report:
         return self.starts[-1].request if self.starts else None
 
     @property
-    def awaits_review(self) -> bool:
-        status = self.status
-        return status.review == "waiting" and not (status.answer or status.cancelling)
-
-    @property
     def used(self) -> Usage:
         """As its budgets count it: without the time that it waited for its turn."""
         seconds = Run(self.status.id, self.events).spending.own_seconds if self.starts else 0
-        return self.status.usage.model_copy(update={"seconds": seconds})
-
-    def candidate(self, place: str) -> Candidate | None:
-        found = (each for played in self.status.rounds for each in played.candidates)
-        return next((each for each in found if place_of(each) == place), None)
+        return self.status.usage.updated(seconds=seconds)
 
     def outcome(self, picked: Candidate | None = None) -> Outcome:
         status, setup = self.status, self.starts[-1].setup if self.starts else None
@@ -67,9 +58,9 @@ class Report:
         )
         if not best:
             return outcome
-        return outcome.but(
+        return outcome.updated(
             image=best.image,
-            place=place_of(best),
+            place=best.place,
             seed=best.seed,
             prompt=best.prompt,
             score=best.score,
@@ -107,11 +98,7 @@ class Report:
         return status.error or (worst[-1].message if worst else "" if best else "no picture was drawn")
 
 
-def place_of(candidate: Candidate) -> str:
-    return f"{candidate.round}.{candidate.slot}"
-
-
-def settled(batch: Batch, reports: dict[str, Report]) -> Batch:
+def settled(batch: Batch, reports: dict[str, RunReport]) -> Batch:
     """With what these runs have come to. Saying it twice changes nothing."""
     heard = (reports[row.open_run].status for row in batch.open_rows if row.open_run in reports)
     ended = {status.id: status.usage for status in heard if status.state != "running"}
@@ -119,7 +106,7 @@ def settled(batch: Batch, reports: dict[str, Report]) -> Batch:
 
     def told(row: Row) -> Row:
         for run_id in left and left & row.runs.keys():
-            row = row.but(usage=row.usage + ended[run_id])
+            row = row.updated(usage=row.usage + ended[run_id])
         return after(row, reports[row.order.run]) if row.order and row.order.run in reports else row
 
     paid = sum(usage.cost or 0 for usage in ended.values())
@@ -127,24 +114,27 @@ def settled(batch: Batch, reports: dict[str, Report]) -> Batch:
         return batch
     batch = batch.with_rows(told)
     in_review = sum(row.usage_in_review.cost or 0 for row in batch.open_rows)
-    return batch.but(spent=round(batch.spent + paid, 9), spent_in_review=round(in_review, 9))
+    return batch.updated(spent=round(batch.spent + paid, 9), spent_in_review=round(in_review, 9))
 
 
-def after(row: Row, report: Report) -> Row:
+def after(row: Row, report: RunReport) -> Row:
     """The row, given how far the run that it is owed has come."""
-    order, outcome = row.order or Order(), report.outcome()
+    order, outcome = row.order or OwedRun(), report.outcome()
     if outcome.state == "running":
-        if report.awaits_review and not order.abandoned:
+        if report.status.awaits_review and not order.abandoned:
             return row.ordered(stage="review", run=outcome.run, seen=outcome)
         return row.ordered(stage="drawing", run=outcome.run)
     unfinished, row = report.is_unfinished(row), counted_in(row, report)
     at_review = unfinished and [event.type for event in report.events[-2:]] == ["review", "ended"]
     row = row if at_review else _with_outcome(row, outcome)
     if not unfinished:
-        return row.but(order=None)
+        return row.updated(order=None)
     stage = "waiting" if order.abandoned and outcome.state == "cancelled" else "failed"
     if outcome.stop_reason == "budget" and outcome.image:
-        stage, outcome = "held", outcome.but(problem="The batch's budget cut it short. Raise it to go on.")
+        stage, outcome = (
+            "held",
+            outcome.updated(problem="The batch's budget cut it short. Raise it to go on."),
+        )
     used = order.used + report.used
     row = row.ordered(stage=stage, run="", request=None, abandoned=False, seen=outcome, used=used)
     if outcome.image and outcome.rounds < MAX_ROUNDS:  # The next try keeps this one's pictures.
@@ -157,19 +147,19 @@ def after(row: Row, report: Report) -> Row:
 def _with_outcome(row: Row, outcome: Outcome) -> Row:
     """A miss never takes the place of an accepted picture. It can still be picked."""
     if not outcome.image:
-        return row.but(outcome=outcome) if outcome.stop_reason == "refused" and not row.file else row
+        return row.updated(outcome=outcome) if outcome.stop_reason == "refused" and not row.file else row
     if row.outcome and row.outcome.accepted and not outcome.accepted:
         note = f"A later try, {one_line(outcome.run, 100)}, was not accepted, so this picture stays in use."
-        return row.but(outcome=row.outcome.but(problem=note))
-    return row.but(outcome=outcome)
+        return row.updated(outcome=row.outcome.updated(problem=note))
+    return row.updated(outcome=outcome)
 
 
-def counted_in(row: Row, report: Report) -> Row:
+def counted_in(row: Row, report: RunReport) -> Row:
     status = report.status
-    return row.but(runs=row.runs | {status.id: status.started_at}, usage=row.usage + status.usage)
+    return row.updated(runs=row.runs | {status.id: status.started_at}, usage=row.usage + status.usage)
 
 
-def with_rerun(row: Row, report: Report) -> Row:
+def with_rerun(row: Row, report: RunReport) -> Row:
     """A person reran one of the row's runs. It counts only if it asked what the row asks."""
     request = report.request
     if not (request and request.rerun and request.rerun.id in row.runs) or report.status.id in row.runs:
@@ -179,4 +169,4 @@ def with_rerun(row: Row, report: Report) -> Row:
     row = counted_in(row, report)
     if not report.status.best or report.status.stop_reason in (*SERVICE_FAILED, "cancelled"):
         return row
-    return _with_outcome(row, report.outcome()).but(order=None if row.standing == "failed" else row.order)
+    return _with_outcome(row, report.outcome()).updated(order=None if row.standing == "failed" else row.order)

@@ -38,7 +38,9 @@ def next_starts(batch: Batch, health: Health, setup: Setup | None) -> Starts:
 
     def place_in_line(row: Row) -> int:
         """Otherwise a row that failed before comes last: its trouble may be its own."""
-        return -1 if in_doubt and row.has_unjudged else len(row.runs) if row.order and row.order.seen else 0
+        if in_doubt and row.has_unjudged:
+            return -1
+        return len(row.runs) if row.order and row.order.seen else 0
 
     started: list[tuple[Row, float | None]] = []
     for row in heapq.nsmallest(AT_A_TIME, waiting, key=place_in_line):
@@ -59,9 +61,8 @@ def next_starts(batch: Batch, health: Health, setup: Setup | None) -> Starts:
         if setup and batch.max_cost is not None and (most := most_cost(row, setup)):
             # What is left is too little only once no run can give any back.
             last_chance = not drawing
-            least = setup.using(row.request.models_from(1)[0], row.request).candidate_cost + 2 * (
-                setup.refining_cost or 0
-            )
+            first_model = setup.using(row.request.models_from(1)[0], row.request)
+            least = first_model.candidate_cost + 2 * (setup.refining_cost or 0)
             if money_left < (min(least, most) if last_chance else most):
                 return Starts(started, _out_of_money(batch) if last_chance else "")
             share = round(min(most, money_left), 9)
@@ -73,7 +74,7 @@ def next_starts(batch: Batch, health: Health, setup: Setup | None) -> Starts:
 
 def _at_risk(row: Row, setup: Setup | None) -> int:
     """A run gives up by itself after two rounds with no verdict."""
-    short = row.request.model_copy(update={"max_rounds": min(row.request.max_rounds, 2)})
+    short = row.request.updated(max_rounds=min(row.request.max_rounds, 2))
     return widths.most_pictures(short, setup or Setup(), in_batch=True)
 
 
@@ -94,7 +95,7 @@ def _money_left(batch: Batch, open_rows: list[Row], setup: Setup | None) -> floa
 
 
 def _out_of_money(batch: Batch) -> str:
-    reviews = ", and rows that wait for review hold their shares" * ("review" in batch.counts)
+    reviews = ", and rows that wait for review hold their shares" if "review" in batch.counts else ""
     return (
         f"The batch may cost {money(batch.max_cost or 0)}, and another row could pass that: "
         f"{money(batch.spent)} is spent{reviews}. Raise max_cost to go on."

@@ -7,7 +7,7 @@ from math import inf
 from typing import Literal
 
 from imageloop.domain import widths
-from imageloop.domain.batch.record import UNACCEPTED, Batch, Order, Row, asked
+from imageloop.domain.batch.record import UNACCEPTED, Batch, OwedRun, Row, asked
 from imageloop.domain.file_names import file_key, plain_stem
 from imageloop.domain.model import parse
 from imageloop.domain.phrases import counted, money
@@ -21,29 +21,29 @@ SEED_STEP = 1009  # More than the seeds of one run span
 
 
 @dataclass(frozen=True)
-class Job:
+class SheetRow:
     row: int
     id: str
     request: Request
     named: bool = True  # By the user
 
 
-def with_sheet(batch: Batch, jobs: Sequence[Job]) -> Batch:
+def with_sheet(batch: Batch, jobs: Sequence[SheetRow]) -> Batch:
     """Each row keeps all that an earlier one got for the same words. The rest are owed a run."""
     earlier = [*batch.rows, *reversed(batch.retired)]
     matches = _matches(jobs, earlier)
     taken, rows = {file_key(job.id) for job in jobs}, []
     for index, job in enumerate(jobs):
         if index not in matches:
-            rows.append(Row(number=job.row, id=job.id, request=job.request, order=Order()))
+            rows.append(Row(number=job.row, id=job.id, request=job.request, order=OwedRun()))
             continue
         row = earlier[matches[index]]
         keeps_its_name = not job.named and file_key(row.id) not in taken
         taken.add(file_key(row.id) if keeps_its_name else "")
-        rows.append(row.but(number=job.row, id=row.id if keeps_its_name else job.id, request=job.request))
+        rows.append(row.updated(number=job.row, id=row.id if keeps_its_name else job.id, request=job.request))
     matched = set(matches.values())
     left = [row for index, row in enumerate(earlier) if index not in matched and (row.runs or row.open_run)]
-    return batch.but(rows=_with_stems(rows, earlier), retired=[_retired(row) for row in reversed(left)])
+    return batch.updated(rows=_with_stems(rows, earlier), retired=[_retired(row) for row in reversed(left)])
 
 
 def _with_stems(rows: list[Row], earlier: list[Row]) -> list[Row]:
@@ -54,12 +54,12 @@ def _with_stems(rows: list[Row], earlier: list[Row]) -> list[Row]:
         stem = had[row.id] if row.id in had else plain_stem(row.id)
         stems[row.id] = "" if stem.casefold() in taken else stem
         taken.add(stem.casefold())
-    return [row if row.stem == stems[row.id] else row.but(stem=stems[row.id]) for row in rows]
+    return [row if row.stem == stems[row.id] else row.updated(stem=stems[row.id]) for row in rows]
 
 
-def _matches(jobs: Sequence[Job], earlier: list[Row]) -> dict[int, int]:
+def _matches(jobs: Sequence[SheetRow], earlier: list[Row]) -> dict[int, int]:
     """For a job, the earlier row that asked the same: best under its id, or else with its metadata."""
-    likenesses: list[Callable[[Job | Row], Hashable]] = [
+    likenesses: list[Callable[[SheetRow | Row], Hashable]] = [
         lambda each: each.id,
         lambda each: frozenset(each.request.metadata.items()),
         lambda each: None,
@@ -89,7 +89,9 @@ def abandoned(row: Row) -> Row:
 def without_rows(batch: Batch, is_unwanted: Callable[[Row], bool]) -> Batch:
     retired = [_retired(row) if is_unwanted(row) else row for row in batch.retired]
     leaving = [_retired(row) for row in batch.rows if is_unwanted(row)]
-    return batch.but(rows=[row for row in batch.rows if not is_unwanted(row)], retired=[*leaving, *retired])
+    return batch.updated(
+        rows=[row for row in batch.rows if not is_unwanted(row)], retired=[*leaving, *retired]
+    )
 
 
 def removed(before: Batch, after: Batch) -> list[str]:
@@ -119,41 +121,41 @@ def redone(batch: Batch, row_ids: set[str]) -> Batch:
         if row.id not in row_ids or row.open_run:
             return row
         seed = None if row.request.seed is None else (row.request.seed + SEED_STEP * len(row.runs)) % SEEDS
-        return row.but(order=Order(seed=seed))
+        return row.updated(order=OwedRun(seed=seed))
 
-    return batch.but(rows=list(map(again, batch.rows)))
+    return batch.updated(rows=list(map(again, batch.rows)))
 
 
 def without_its_run(batch: Batch, row: Row) -> Batch:
     """The row's open run is cancelled. Its pictures can still be picked."""
-    leaving = abandoned(row).but(outcome=None)
+    leaving = abandoned(row).updated(outcome=None)
     seen = row.order and row.order.seen
-    staying = row.but(order=None, runs=row.runs | {row.open_run: seen and seen.started_at})
+    staying = row.updated(order=None, runs=row.runs | {row.open_run: seen and seen.started_at})
     rows = [staying if each.id == row.id else each for each in batch.rows]
-    return batch.but(rows=rows, retired=[leaving, *batch.retired])
+    return batch.updated(rows=rows, retired=[leaving, *batch.retired])
 
 
 def to_draw_again(row: Row) -> Row:
     """For a picture that is lost, or was only a trial."""
     seed = row.outcome.seed if row.outcome else None
-    return row.but(outcome=None, order=row.order if row.open_run else Order(seed=seed))
+    return row.updated(outcome=None, order=row.order if row.open_run else OwedRun(seed=seed))
 
 
 def released(batch: Batch) -> Batch:
     """Every row that is owed a run may now have it."""
     rows = [row.ordered(stage="waiting") if row.can_start else row for row in batch.rows]
-    return batch.but(rows=rows, stopped="", cause="")
+    return batch.updated(rows=rows, stopped="", cause="")
 
 
 def held(batch: Batch, why: str, cause: str = "") -> Batch:
     """No more rows start. Those at work go on."""
     rows = [row.ordered(stage="held") if row.standing == "waiting" else row for row in batch.rows]
-    return batch.but(rows=rows, stopped=why, cause=cause)
+    return batch.updated(rows=rows, stopped=why, cause=cause)
 
 
 def with_budget(batch: Batch, max_cost: MaxCost) -> Batch:
     """A budget stays until another is given, or it is lifted in so many words."""
-    return batch if max_cost is None else batch.but(max_cost=None if max_cost == "none" else max_cost)
+    return batch if max_cost is None else batch.updated(max_cost=None if max_cost == "none" else max_cost)
 
 
 def check_budget(max_cost: MaxCost, setup: Setup | None) -> None:
@@ -167,7 +169,7 @@ def check_budget(max_cost: MaxCost, setup: Setup | None) -> None:
 
 
 def most_cost(row: Row, setup: Setup | None) -> float | None:
-    request = row.request.model_copy(update=row.budgets)
+    request = row.request.updated(**row.budgets)
     return widths.most_cost(request, setup, in_batch=True) if setup else None
 
 
@@ -181,7 +183,7 @@ class Estimate:
     most_cost: float | None
 
     def __str__(self) -> str:
-        kept = f"Keeping {counted(self.keep, 'row')}. " * bool(self.keep)
+        kept = f"Keeping {counted(self.keep, 'row')}. " if self.keep else ""
         if not self.draw:
             return f"{kept}Nothing to draw."
         cost = "" if self.most_cost is None else f", costing at most {money(self.most_cost)}"
@@ -192,7 +194,7 @@ class Estimate:
 def estimate(batch: Batch, setup: Setup | None) -> Estimate:
     draw = [row for row in batch.rows if row.standing in ("waiting", "drawing") or row.can_start]
     draw = [row for row in draw if row.order and row.order.draw]
-    requests = (row.request.model_copy(update=row.budgets) for row in draw)
+    requests = (row.request.updated(**row.budgets) for row in draw)
     pictures = sum(widths.most_pictures(each, setup or Setup(), in_batch=True) for each in requests)
     cost = None
     if setup and setup.priced:

@@ -32,12 +32,7 @@ WORDS: dict[Standing, str] = {
 }
 
 
-class Part(Model):
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
-
-class Outcome(Part):
+class Outcome(Model):
     """A run and its chosen picture. It is all that the results need, so they outlive `prune`."""
 
     run: str
@@ -65,7 +60,7 @@ class Outcome(Part):
     critic: str = ""
 
 
-class Order(Part):
+class OwedRun(Model):
     """The run that a row is owed. Its id and request are written down before it starts."""
 
     stage: Stage = "waiting"
@@ -85,7 +80,7 @@ class Order(Part):
         return self.stage in OPEN
 
 
-class Row(Part):
+class Row(Model):
     number: int
     id: str
     request: Request
@@ -93,7 +88,7 @@ class Row(Part):
     runs: dict[str, datetime | None] = {}  # Those that have ended, oldest first, and when each began
     usage: Usage = Usage()  # Of them all
     outcome: Outcome | None = None  # What is delivered
-    order: Order | None = None
+    order: OwedRun | None = None
 
     @property
     def standing(self) -> Standing:
@@ -141,7 +136,7 @@ class Row(Part):
         used = self.order.used if self.order else Usage()
         spent = {
             "max_images": used.images,
-            "max_tokens": used.input_tokens + used.output_tokens,
+            "max_tokens": used.tokens,
             "max_seconds": used.seconds,
             "max_cost": used.cost or 0,
         }
@@ -169,10 +164,10 @@ class Row(Part):
         return status.id == self.open_run or (status.id, status.started_at) in self.runs.items()
 
     def ordered(self, **changes: Any) -> Self:
-        return self.but(order=(self.order or Order()).but(**changes))
+        return self.updated(order=(self.order or OwedRun()).updated(**changes))
 
 
-class Draft(Part):
+class Draft(Model):
     """A changed sheet that waits for Start."""
 
     file: str  # In the store
@@ -180,7 +175,7 @@ class Draft(Part):
     preview: list[str]
 
 
-class Heading(Part):
+class Heading(Model):
     """All of a batch but its rows."""
 
     id: str
@@ -270,10 +265,10 @@ class Batch(Heading):
         return next((row for row in self.rows if row.id == row_id), None)
 
     def with_row(self, row_id: str, change: Callable[[Row], Row]) -> Self:
-        return self.but(rows=[change(row) if row.id == row_id else row for row in self.rows])
+        return self.updated(rows=[change(row) if row.id == row_id else row for row in self.rows])
 
     def with_rows(self, change: Callable[[Row], Row]) -> Self:
-        return self.but(rows=list(map(change, self.rows)), retired=list(map(change, self.retired)))
+        return self.updated(rows=list(map(change, self.rows)), retired=list(map(change, self.retired)))
 
 
 def asked(request: Request, *without: str) -> str:

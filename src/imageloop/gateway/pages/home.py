@@ -25,7 +25,7 @@ DAY_MINUTES = 24 * 60
 router = APIRouter()
 
 
-class Search(BaseModel):
+class SearchForm(BaseModel):
     q: str = ""
     state: str = ""
     batch: str = ""
@@ -54,7 +54,7 @@ class Search(BaseModel):
 
 
 @router.get("/")
-async def home(http: Request, client: ClientDep, search: Annotated[Search, Query()]) -> str:
+async def home(http: Request, client: ClientDep, search: Annotated[SearchForm, Query()]) -> str:
     return await _page(client, search, None if http.query_params else fresh_form())
 
 
@@ -63,7 +63,7 @@ async def start(http: Request, client: ClientDep) -> Response:
     form = await read_form(http, client)
     if run_id := await start_from(client, form, values_in(form.texts)):
         return RedirectResponse(run_path(run_id), 303)
-    return HTMLResponse(await _page(client, Search(), form), 422)
+    return HTMLResponse(await _page(client, SearchForm(), form), 422)
 
 
 @router.get("/next-waiting")
@@ -71,7 +71,7 @@ async def next_waiting(client: ClientDep, after: str = "") -> Response:
     """The run below this one in the list of those that wait for a review, going round at its end."""
     began = None
     with suppress(NotFound):  # By its start, as it is no longer in that list once it has been answered.
-        began = await (await client.cluster()).start_time(after) if after else None
+        began = (await (await client.cluster()).describe(after)).start_time if after else None
     for until in (began, None):
         place = None
         while True:
@@ -80,10 +80,10 @@ async def next_waiting(client: ClientDep, after: str = "") -> Response:
                 return RedirectResponse(run_path(found[0]), 303)
             if not (place := waiting.next):
                 break
-    return RedirectResponse(Search(state="waiting").link(), 303)
+    return RedirectResponse(SearchForm(state="waiting").link(), 303)
 
 
-async def _page(client: Client, search: Search, form: Form | None) -> str:
+async def _page(client: Client, search: SearchForm, form: Form | None) -> str:
     sought = Form({name: str(value) for name, value in search})
     try:
         listing = await search.found(client)

@@ -10,9 +10,9 @@ from imageloop.client import Client, new_id
 from imageloop.domain.request import PICTURE_URI, Request
 from imageloop.domain.text import digest
 from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
-from imageloop.gateway import starting
 from imageloop.gateway.pages.forms import Form
 from imageloop.gateway.pictures import store_upload
+from imageloop.gateway.runs import start_checked
 from imageloop.views.fields import FIELDS, texts_of, value_of
 
 
@@ -53,7 +53,7 @@ async def start_from(client: Client, form: Form, values: dict[str, object]) -> s
     if not (request := form.checked(Request, values)):
         return None
     try:
-        return await starting.start(client, request, await _run_id(client, form, request))
+        return await start_checked(client, request, await _run_id(client, form, request))
     except (BadInput, Conflict, Unavailable) as error:
         form.refuse(error)
         return None

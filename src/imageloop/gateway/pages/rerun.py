@@ -44,7 +44,7 @@ async def _request_of(client: Client, run_id: str) -> RunRequest:
     """The run's own request, with `max_rounds` as the rounds that it could draw itself."""
     request = await client.rerun_request(run_id, from_round=1)
     first = [event for event in await client.events_so_far(run_id) if event.type == "started"][-1].round
-    return request.model_copy(update={"max_rounds": max(request.max_rounds - first + 1, 1)})
+    return request.updated(max_rounds=max(request.max_rounds - first + 1, 1))
 
 
 async def _rounds(client: Client, run_id: str) -> range:

@@ -1,16 +1,13 @@
 """Signing in with the service's token, and out."""
 
 import re
-from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from imageloop.gateway.access import COOKIE, constant_time_equal
-from imageloop.gateway.dependencies import AccessDep
+from imageloop.gateway.dependencies import AccessDep, FormText
 from imageloop.views.render import page
-
-Text = Annotated[str, Form()]
 
 router = APIRouter()
 
@@ -21,7 +18,9 @@ async def sign_in_form(next: str = "/") -> str:
 
 
 @router.post("/login")
-async def sign_in(request: Request, access: AccessDep, token: Text = "", next: Text = "/") -> Response:
+async def sign_in(
+    request: Request, access: AccessDep, token: FormText = "", next: FormText = "/"
+) -> Response:
     if not constant_time_equal(token.strip(), access.token):
         return HTMLResponse(page("login", next=next, error="That is not the token."), 401)
     on_this_site = re.fullmatch(r"/(?![/\\])[!-~]*", next)

@@ -15,7 +15,7 @@ from imageloop.errors import BadInput
 from imageloop.providers.base import Order
 from imageloop.providers.comfyui.graph import Graph
 from imageloop.providers.comfyui.nodes import BadGraph, Nodes, read
-from imageloop.providers.comfyui.server import Server
+from imageloop.providers.comfyui.server import ComfyServer
 from imageloop.providers.comfyui.standard import STANDARD, repainting
 from imageloop.providers.common import meanwhile, not_on_offer, quoted
 from imageloop.providers.errors import Busy, Down, ProviderError, Refused, Rejected
@@ -32,7 +32,7 @@ class ComfyUI(JobGenerator, FamilyGenerator):
 
     def __init__(self, role: Role) -> None:
         super().__init__(role)
-        self.server, self.poll_seconds = Server(role), POLL_SECONDS
+        self.server, self.poll_seconds = ComfyServer(role), POLL_SECONDS
 
     @cached_property
     def graph(self) -> Graph:

@@ -9,7 +9,7 @@ from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
 from imageloop.providers.base import Order
 from imageloop.providers.comfyui.loaders import Loaders
-from imageloop.providers.comfyui.nodes import BadGraph, Nodes, Place, Wiring
+from imageloop.providers.comfyui.nodes import BadGraph, NodeInput, Nodes, Wiring
 from imageloop.providers.comfyui.sizing import Sizing
 from imageloop.providers.comfyui.texts import Texts
 from imageloop.providers.families import Family, around, family_of
@@ -94,11 +94,11 @@ class Graph:
             output["class_type"] = "SaveImage"
         return nodes
 
-    def _settings(self) -> dict[str, tuple[list[Place], Any]]:
+    def _settings(self) -> dict[str, tuple[list[NodeInput], Any]]:
         """Each setting that the user made, by its name in messages: its places and its value."""
         role, places = self.role, self.wiring.places
         sampler, _, scheduler = (role.sampler or "").partition(" ")
-        settings: dict[str, tuple[list[Place], Any]] = {
+        settings: dict[str, tuple[list[NodeInput], Any]] = {
             role.variable("STEPS"): (places("steps"), role.steps),
             # A model with a `guidance` of its own, such as FLUX, needs its `cfg` left at 1.
             role.variable("GUIDANCE"): (places("guidance") or places("cfg"), role.guidance),

@@ -8,7 +8,7 @@ from typing import Any
 from imageloop.domain.text import one_line
 
 Nodes = dict[str, dict[str, Any]]
-Place = tuple[str, str]  # A node's id, and one of its inputs
+NodeInput = tuple[str, str]  # A node's id, and one of its inputs
 
 
 class BadGraph(ValueError):
@@ -61,7 +61,7 @@ class Wiring:
         inputs: dict[str, Any] = self.nodes[node]["inputs"]
         return inputs
 
-    def places(self, *names: str) -> list[Place]:
+    def places(self, *names: str) -> list[NodeInput]:
         return [(node, name) for node in self.used for name in names if name in self.inputs(node)]
 
     def value(self, node: str, name: str) -> Any:

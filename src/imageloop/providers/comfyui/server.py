@@ -31,7 +31,7 @@ class Queued:
     place: int  # Among those that wait; 1 is next.
 
 
-class Server:
+class ComfyServer:
     def __init__(self, role: Role) -> None:
         self.role, self.http = role, Http(role)
 

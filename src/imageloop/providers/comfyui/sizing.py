@@ -2,8 +2,8 @@
 
 import re
 
+from imageloop.domain.request import Size
 from imageloop.providers.comfyui.nodes import Nodes, Wiring
-from imageloop.providers.sizes import Size
 
 SIDES = {"width": 0, "height": 1, "target_width": 0, "target_height": 1}
 FOLLOW_THE_CANVAS = re.compile("^Empty|Scheduler|ModelSampling|TextEncodeSDXL")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from imageloop.providers.comfyui.nodes import BadGraph, Nodes, Place, Wiring
+from imageloop.providers.comfyui.nodes import BadGraph, NodeInput, Nodes, Wiring
 from imageloop.providers.prompt_syntax import for_comfyui
 
 NAMES = (
@@ -56,7 +56,7 @@ class Texts:
                 elif (node, name) not in self.positive and isinstance(value, str) and " " in value:
                     yield f"{wiring.label(node)} keeps its own words in {name[:40]}; {advice}"
 
-    def _marked(self, side: str) -> list[Place]:
+    def _marked(self, side: str) -> list[NodeInput]:
         return [
             (node, name)
             for node in self.wiring.used
@@ -64,7 +64,7 @@ class Texts:
             if isinstance(value, str) and any(mark in value for mark in MARKS[side])
         ]
 
-    def _encoded(self, side: str) -> list[Place]:
+    def _encoded(self, side: str) -> list[NodeInput]:
         """The texts of the encoders that this side's links lead to."""
         wiring = self.wiring
 

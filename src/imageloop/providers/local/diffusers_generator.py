@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from imageloop.providers.local.pipelines import Pipelines
 
 
-class Stopped(Exception):
+class DrawingStopped(Exception):
     """Raised in the drawing thread, to leave the denoising loop."""
 
 
@@ -41,9 +41,8 @@ class Diffusers(FamilyGenerator):
     @cached_property
     def family(self) -> Family:
         family = family_of(self._name)
-        match (self._stored("unet/config.json") or self._stored("transformer/config.json")).get(
-            "sample_size"
-        ):
+        denoiser = self._stored("unet/config.json") or self._stored("transformer/config.json")
+        match denoiser.get("sample_size"):
             case int(latents) if latents < 128:  # Trained on less than a megapixel
                 return replace(family, sizes=around(latents * 8))
         return family
@@ -66,7 +65,7 @@ class Diffusers(FamilyGenerator):
 
         def on_step(done: int, total: int) -> None:
             if stop.is_set():
-                raise Stopped
+                raise DrawingStopped
             status.step(done, total)
 
         drawing = self._drawing[order.job_id] = self._thread.submit(

@@ -22,7 +22,7 @@ _OBJECT_LENGTH = 800
 def fill(schema: dict[str, Any], carry_on: CarryOn) -> str:
     reply = "{"
     for number, (name, field) in enumerate(schema["properties"].items()):
-        reply += f"{', ' * bool(number)}{json.dumps(name)}:"
+        reply += f", {json.dumps(name)}:" if number else f"{json.dumps(name)}:"
         reply += " " + _value(reply, field, carry_on)
     return reply + "}"
 

@@ -165,11 +165,9 @@ def _checked(role: Role) -> tuple[Any, Any]:
         raise _unloadable(role, error) from None
     if role.sampler and "unet" not in index:
         raise Rejected(f"{role.variable('SAMPLER')}: this model works only with its own; leave it unset")
-    # The newer families overflow in float16.
-    return (
-        device,
-        torch.float32 if device.type == "cpu" else torch.float16 if "unet" in index else torch.bfloat16,
-    )
+    if device.type == "cpu":
+        return device, torch.float32
+    return device, torch.float16 if "unet" in index else torch.bfloat16  # Newer families overflow in float16.
 
 
 def _load(model: str, dtype: Any) -> Any:
