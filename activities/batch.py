@@ -2,11 +2,11 @@
 
 from temporalio import activity
 
-from imageloop.activities.heartbeat import heartbeating
 from imageloop.activities.paid.failures import retried_while_the_store_is_down
+from imageloop.activities.paid.in_flight import heartbeating
 from imageloop.activities.resources import Resources
 from imageloop.domain.batch.messages import Next, Opening, Turn
-from imageloop.providers.progress import Progress
+from imageloop.providers.base import Progress
 
 
 async def open_batch(resources: Resources, opening: Opening) -> str:

@@ -9,12 +9,11 @@ from temporalio import activity
 from imageloop import telemetry
 from imageloop.activities import storing
 from imageloop.activities.batch import batch_turn, open_batch
-from imageloop.activities.checks import checks
 from imageloop.activities.close_run import close_run
 from imageloop.activities.critique import critique
 from imageloop.activities.generate import generate
 from imageloop.activities.open_run import open_run
-from imageloop.activities.refine import refine
+from imageloop.activities.refine import checks, refine
 from imageloop.activities.resources import Resources
 from imageloop.activities.store_calls import read_picture, record_file
 from imageloop.activities.webhook import deliver

@@ -7,7 +7,7 @@ from imageloop.activities.resources import Resources
 from imageloop.domain.messages import Chunk, RecordCall
 from imageloop.errors import BadInput
 from imageloop.storage.batches import FILE_KEY, HEAD_KEY
-from imageloop.storage.blobs import Store
+from imageloop.storage.store import Store
 
 PIECE_BYTES = 500_000
 

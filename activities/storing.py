@@ -2,16 +2,19 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
+from pydantic import TypeAdapter, ValidationError
 from temporalio import activity
 
 from imageloop import telemetry
 from imageloop.domain.text import digest
 from imageloop.errors import Unavailable
-from imageloop.providers.progress import progress
+from imageloop.providers.base import progress
+from imageloop.storage import Store
 from imageloop.storage.runs import work_folder
 
 Arguments = ParamSpec("Arguments")
@@ -49,3 +52,14 @@ async def with_store(action: Callable[Arguments, T], *args: Arguments.args, **kw
             progress().note = f"waiting: {error}"
             telemetry.retried("store", "outage", str(error))
             await asyncio.sleep(2)
+
+
+async def cached(store: Store, key: str, shape: TypeAdapter[T], make: Callable[[], Awaitable[T]]) -> T:
+    """What was paid for is stored before Temporal hears of it, so that no later attempt pays again."""
+    if kept := await with_store(store.get, key):
+        with suppress(ValidationError):
+            return shape.validate_json(kept)
+    made = await make()
+    with suppress(ValueError):  # A reply with broken Unicode has no JSON, and is used all the same.
+        await with_store(store.put, key, shape.dump_json(made))
+    return made

@@ -11,8 +11,8 @@ from temporalio.exceptions import ApplicationError
 from imageloop.activities.resources import Resources
 from imageloop.config.callbacks import check_callback, signing_key
 from imageloop.config.roles import may_use_proxy
-from imageloop.domain.links import with_urls
 from imageloop.domain.messages import WebhookCall
+from imageloop.domain.names import with_urls
 from imageloop.errors import ImageLoopError
 from imageloop.providers.http import tls
 

@@ -14,9 +14,8 @@ from bench.labelled import CRITIC, LOCATOR, labelled, stand_in_refiner
 from imageloop.cli.common import async_command
 from imageloop.config.roles import Role
 from imageloop.domain.request import Request
-from imageloop.prompting.accuracy import accuracy
-from imageloop.prompting.judge_files import Case, FileJudge
-from imageloop.providers import chat_for, locator_for
+from imageloop.prompting.judge_files import Case, FileJudge, accuracy
+from imageloop.providers.factory import chat_for, locator_for
 from imageloop.providers.service import Service
 from tests.support.models import check
 

@@ -15,8 +15,8 @@ from imageloop import pictures
 from imageloop.domain.batch.outcomes import RunReport, after
 from imageloop.domain.batch.record import Batch, Row
 from imageloop.storage.batches import Records
-from imageloop.storage.folder import FolderStore
 from imageloop.storage.runs import Archive
+from imageloop.storage.store import FolderStore
 from tests.support.stored import manifest_of
 
 SIZES, TIMES, PICTURES = (1000, 100), 9, 20

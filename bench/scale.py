@@ -9,8 +9,8 @@ import httpx
 import psutil
 
 from bench.rig import command, machine, medians, ratio
-from imageloop.storage.folder import FolderStore
 from imageloop.storage.runs import Archive
+from imageloop.storage.store import FolderStore
 from tests.support.models import Models
 
 

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 import pytest
 
-from imageloop.config.redaction import redacted
 from imageloop.config.roles import Role
+from imageloop.domain.text import redacted
 from imageloop.providers.http import error_text
 
 KEY = 'sk-a/b+c"d\\e<f'

@@ -9,8 +9,7 @@ from pydantic import TypeAdapter
 from temporalio import activity
 
 from imageloop.activities.paid.in_flight import StepInFlight
-from imageloop.activities.paid.reply_cache import cached
-from imageloop.activities.storing import step_key, with_store
+from imageloop.activities.storing import cached, step_key, with_store
 from imageloop.domain.messages import Step
 from imageloop.domain.result import Usage
 from imageloop.domain.text import digest

@@ -20,12 +20,11 @@ from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from imageloop.activities.heartbeat import heartbeating
 from imageloop.activities.paid.failures import handed_over, not_wanted
 from imageloop.activities.storing import run_key, step_key
 from imageloop.domain.events import Event
 from imageloop.errors import Unavailable
-from imageloop.providers.progress import Progress, current
+from imageloop.providers.base import Progress, current
 from imageloop.storage import Store
 from imageloop.storage.accounts import Account
 
@@ -215,3 +214,22 @@ async def _still_wanted() -> bool:
             each.state != stopping for each in raw.pending_activities if each.activity_id == info.activity_id
         )
     )
+
+
+BEAT_SECONDS = 0.5  # The worker sends far fewer: see `max_heartbeat_throttle_interval`.
+
+
+@contextmanager
+def heartbeating(progress: Progress) -> Iterator[None]:
+    """Heartbeats show that the worker lives, carry a call's progress, and bring back cancels and pauses."""
+
+    async def beat() -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            activity.heartbeat({"note": progress.note, "progress": progress.fraction})
+
+    task = asyncio.create_task(beat())
+    try:
+        yield
+    finally:
+        task.cancel()

@@ -10,9 +10,8 @@ from imageloop import telemetry
 from imageloop.activities.paid import failures
 from imageloop.activities.paid.counted_service import CountedService
 from imageloop.activities.paid.in_flight import StepInFlight
-from imageloop.activities.paid.reply_cache import cached
 from imageloop.activities.resources import Resources
-from imageloop.activities.storing import step_key, with_store
+from imageloop.activities.storing import cached, step_key, with_store
 from imageloop.domain.events import Event, Problem, event_shape
 from imageloop.domain.messages import Draw, Step
 from imageloop.domain.phrases import SANDBOX_NOTE

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 from prometheus_client import Counter, Histogram
 
-from imageloop.config.redaction import redacted
 from imageloop.domain.events import Event, Problem
 from imageloop.domain.result import Status
+from imageloop.domain.text import redacted
 
 log = logging.getLogger("imageloop")
 log.addHandler(logging.NullHandler())

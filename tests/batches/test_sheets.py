@@ -16,8 +16,8 @@ from imageloop.batches.rows import BadRows, rows_in
 from imageloop.batches.sheet import Reading, read_sheet
 from imageloop.batches.tables import TableFile
 from imageloop.domain.batch import plan
-from imageloop.domain.file_names import plain_stem
 from imageloop.domain.model import parse
+from imageloop.domain.names import plain_stem
 
 SHEETS = Path(__file__).parent / "sheets"
 URI = f"pictures/00/{'0' * 64}.png"

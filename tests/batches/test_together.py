@@ -13,7 +13,7 @@ from imageloop.batches.folder import Folder
 from imageloop.client.pruning import prune
 from imageloop.domain.events import Ended
 from imageloop.domain.request import Review
-from imageloop.providers.limits import Limits
+from imageloop.providers.service import Limits
 from tests.batches.test_delivery import SHEET
 from tests.batches.test_pacing import rows
 from tests.support.models import answered

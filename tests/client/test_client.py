@@ -7,7 +7,7 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 from imageloop import BadInput, Client, Conflict, ImageLoopError, Review
-from imageloop.cli.delivery import deliver
+from imageloop.cli.output import deliver
 from imageloop.config.settings import load_settings
 from imageloop.storage.manifests import manifest_key
 from tests.support.stored import store_run

@@ -10,7 +10,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import DataConverter, PayloadCodec
 
 from imageloop import Client, Conflict, Review, Unavailable
-from imageloop.client.connection import Temporal, converter
+from imageloop.client.deployment import Temporal, converter
 from imageloop.config.settings import load_settings
 from imageloop.worker.running import Duties, working
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from imageloop.prompting.accuracy import Mark, Share, accuracy, report, threshold_for
+from imageloop.prompting.judge_files import Mark, Share, accuracy, report, threshold_for
 
 
 def at(threshold, pictures):

@@ -14,8 +14,8 @@ from imageloop.pictures import converted, measuring, to_jpeg, to_png
 from imageloop.prompting.checklist import checklist
 from imageloop.prompting.comparing import Others
 from imageloop.prompting.critic import critique
+from imageloop.prompting.measured import spelt
 from imageloop.prompting.refiner_replies import read_checks
-from imageloop.prompting.spelling import spelt
 from imageloop.providers.base import Reply
 from imageloop.providers.local.lettering import Line, can_read
 from tests.support.models import answered, check, text_of

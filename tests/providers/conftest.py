@@ -1,8 +1,9 @@
 import pytest
 
 from imageloop.config.roles import Role
-from imageloop.providers import a1111, generator_for, openai_images, schemas
+from imageloop.providers import a1111, openai_images, schemas
 from imageloop.providers.comfyui import generator as comfyui
+from imageloop.providers.factory import generator_for
 from imageloop.providers.horde import Horde
 from imageloop.providers.jobs import JobGenerator
 from tests.support.tiny_sdxl import build_tiny_sdxl

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from imageloop.providers import a1111
+from imageloop.providers.base import progress
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.progress import progress
 from tests.support.fake_generators import FakeA1111, encoded
 from tests.support.orders import order, start_and_drop, until
 from tests.support.wire import Answer, Wire, png

@@ -6,8 +6,8 @@ import threading
 import pytest
 from PIL import Image
 
+from imageloop.providers.base import progress
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
-from imageloop.providers.progress import progress
 from tests.support.fake_comfyui import FakeComfyUI
 from tests.support.orders import DownNotes, MemoryNotes, order, start_and_drop, until
 from tests.support.wire import Answer, png

@@ -12,7 +12,7 @@ from imageloop import pictures
 from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
 from imageloop.providers.comfyui.generator import ComfyUI
-from imageloop.providers.comfyui.standard import STANDARD
+from imageloop.providers.comfyui.graph import STANDARD
 from imageloop.providers.errors import Rejected
 from tests.support.fake_comfyui import FakeComfyUI
 from tests.support.orders import order

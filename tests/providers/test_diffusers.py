@@ -10,9 +10,9 @@ from PIL import Image, ImageChops
 from imageloop import pictures
 from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
+from imageloop.providers.base import progress
 from imageloop.providers.errors import Flaky, Rejected
-from imageloop.providers.local import diffusers_generator, latent_notes, offloading
-from imageloop.providers.progress import progress
+from imageloop.providers.local import diffusers_generator, offloading
 from tests.support.orders import MemoryNotes, cancel, order, until
 from tests.support.tiny_transformers import build_tiny
 from tests.support.wire import png
@@ -114,7 +114,7 @@ async def test_abandon_deletes_the_checkpoint(make, tiny_sdxl):
 
 @slow
 async def test_a_store_that_hangs_does_not_hold_up_the_picture(make, tiny_sdxl, monkeypatch):
-    monkeypatch.setattr(latent_notes, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(diffusers_generator, "PATIENCE_SECONDS", 0.1)
     generator, notes, back = make("diffusers", model=tiny_sdxl, steps=STEPS), MemoryNotes(), threading.Event()
     notes.write = lambda *_: back.wait()
     try:

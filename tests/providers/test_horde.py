@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from imageloop.providers.base import progress
 from imageloop.providers.errors import Down, Rejected
-from imageloop.providers.progress import progress
 from tests.support.fake_queues import FakeHorde
 from tests.support.orders import order, until
 from tests.support.wire import png

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
+from imageloop.providers.base import progress
 from imageloop.providers.errors import Busy, Down, Flaky, Withheld
 from imageloop.providers.jobs import JobFailed
-from imageloop.providers.progress import progress
 from tests.support.fake_queues import QUEUES
 from tests.support.orders import DownNotes, UnwritableNotes, cancel, order, start_and_drop, until
 from tests.support.wire import Answer, png

@@ -5,8 +5,7 @@ from PIL import Image, ImageDraw
 
 from imageloop.config.roles import Role
 from imageloop.providers.errors import Rejected
-from imageloop.providers.local.detections import boxes_of
-from imageloop.providers.local.locator import Detector
+from imageloop.providers.local.locator import Detector, boxes_of
 
 DETR, OWL_VIT = "facebook/detr-resnet-50", "google/owlvit-base-patch32"
 slow = pytest.mark.slow

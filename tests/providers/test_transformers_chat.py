@@ -12,10 +12,9 @@ from PIL import Image, ImageDraw
 from imageloop.config.roles import Role
 from imageloop.domain.request import Brief
 from imageloop.prompting.checklist import write_checks
-from imageloop.providers.base import Ask
+from imageloop.providers.base import Ask, progress
 from imageloop.providers.errors import Rejected
 from imageloop.providers.local.transformers_chat import TransformersChat
-from imageloop.providers.progress import progress
 from imageloop.providers.service import Service
 from tests.support.tiny_qwen import save_tiny_qwen
 

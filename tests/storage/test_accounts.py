@@ -4,7 +4,7 @@ from imageloop.domain.messages import Budget
 from imageloop.domain.result import Usage
 from imageloop.errors import OverBudget
 from imageloop.storage.accounts import Account
-from imageloop.storage.folder import FolderStore
+from imageloop.storage.store import FolderStore
 
 
 def test_two_steps_whose_calls_were_lost_do_not_wait_for_each_other(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 from imageloop.domain.batch.record import Batch, OwedRun, Row
 from imageloop.domain.request import Request
 from imageloop.storage.batches import Records, latest
-from imageloop.storage.folder import FolderStore
 from imageloop.storage.manifests import Damaged
+from imageloop.storage.store import FolderStore
 
 
 class Counting(FolderStore):

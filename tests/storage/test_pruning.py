@@ -10,10 +10,10 @@ from imageloop.domain.batch.outcomes import RunReport, after
 from imageloop.domain.batch.record import Batch, Row
 from imageloop.storage.accounts import Account
 from imageloop.storage.batches import Records, latest
-from imageloop.storage.folder import FolderStore
 from imageloop.storage.manifests import manifest_key
 from imageloop.storage.pruning import Try, find_old
 from imageloop.storage.runs import Archive, work_folder
+from imageloop.storage.store import FolderStore
 from tests.support.stored import manifest_of, store_picture, store_run
 
 DAY = 86400

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from imageloop import Unavailable
-from imageloop.storage.folder import FolderStore
 from imageloop.storage.pruning import find_old
 from imageloop.storage.runs import Archive
 from imageloop.storage.s3 import S3Store
+from imageloop.storage.store import FolderStore
 from tests.client.test_customers import delete_a_user_beside_running_work
 from tests.support.machine import Machine, free_port
 from tests.support.models import hung_up, scored, until

@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import suppress
 
 from imageloop import Client, NotFound, Unavailable
-from imageloop.client.connection import connect
+from imageloop.client.deployment import connect
 from imageloop.client.pruning import prune
 from imageloop.config.settings import load_settings
 from imageloop.embedded.binary import temporal_binary

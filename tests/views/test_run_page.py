@@ -24,10 +24,9 @@ from imageloop.domain.result import Box, Usage
 from imageloop.domain.run import Run
 from imageloop.domain.setup import Editing, Setup
 from imageloop.gateway.pages.forms import Form
+from imageloop.gateway.pages.home import titles
 from imageloop.views.render import page
-from imageloop.views.rounds import word_diff
-from imageloop.views.run_view import RunView, download_name
-from imageloop.views.titles import titles
+from imageloop.views.run_view import RunView, download_name, word_diff
 from tests.support.machine import ROOT
 from tests.support.wire import png
 

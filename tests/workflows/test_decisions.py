@@ -11,8 +11,7 @@ from imageloop.domain.request import Request
 from imageloop.domain.result import Image
 from imageloop.domain.run import Run
 from imageloop.domain.verdicts import checklist_score
-from imageloop.workflows import decisions
-from imageloop.workflows import inputs as orders
+from imageloop.workflows import decisions, inputs
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 odds = some.none() | some.sampled_from([0.0, 0.5, 0.8, 1.0]) | some.floats(0, 1)
@@ -107,6 +106,6 @@ def test_no_two_pictures_of_a_run_share_a_seed(root):
     places = [
         (number, slot, redraw) for number in range(1, 21) for slot in range(1, 9) for redraw in range(3)
     ]
-    seeds = [orders.seed_for(root, *place) for place in places]
+    seeds = [inputs.seed_for(root, *place) for place in places]
 
     assert seeds[0] == root and len(set(seeds)) == len(places) and max(seeds) < 2**32

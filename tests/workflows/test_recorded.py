@@ -11,13 +11,12 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from imageloop import Client, ImageLoopError, ImageLoopPlugin
 from imageloop.domain.run import Run
 from imageloop.storage.batches import Records
-from imageloop.storage.folder import FolderStore
 from imageloop.storage.manifests import manifest_key
+from imageloop.storage.store import FolderStore
 from imageloop.views.reports import run_report
 from imageloop.worker.plugin import WORKFLOWS
 from imageloop.worker.replaying import load_history, replay_history
-from imageloop.workflows import decisions
-from imageloop.workflows import inputs as orders
+from imageloop.workflows import decisions, inputs
 
 RECORDED = Path(__file__).parents[1] / "recorded"
 
@@ -85,7 +84,7 @@ def test_a_manifest_from_a_later_release_is_not_misread():
 
 
 async def test_replay_says_where_other_code_would_send_other_arguments(monkeypatch):
-    monkeypatch.setattr(orders, "attempts", lambda _: [])
+    monkeypatch.setattr(inputs, "attempts", lambda _: [])
     _, differences = await replay_history(load_history(RECORDED / "format-1" / "classic.history.json"))
 
     assert len(differences) == 1 and differences[0].startswith("Differs at round 2, refine: earlier was")

@@ -11,8 +11,8 @@ from imageloop.batches.sheet import Reading
 from imageloop.batches.tables import MAX_ROWS, TableFile
 from imageloop.domain.batch import plan
 from imageloop.domain.batch.record import BATCH_ID, Batch, Heading, Outcome, Row, Standing
-from imageloop.domain.links import located
 from imageloop.domain.model import Input
+from imageloop.domain.names import located
 from imageloop.domain.result import Usage
 from imageloop.domain.setup import Setup
 from imageloop.errors import BadInput

@@ -13,7 +13,7 @@ from imageloop.batches.tables import items_in, normalised
 from imageloop.domain.model import explain
 from imageloop.domain.request import PICTURE_FIELDS, Request
 from imageloop.errors import BadInput
-from imageloop.views.problems import WORDS, in_words
+from imageloop.views.fields import WORDS, in_words
 
 FIELDS = [name for name in Request.model_fields if name != "rerun"]
 ALIASES = {

@@ -16,8 +16,8 @@ from imageloop.client import Client
 from imageloop.config.callbacks import check_callback
 from imageloop.config.settings import Settings
 from imageloop.domain.batch.plan import SheetRow
-from imageloop.domain.file_names import file_key
 from imageloop.domain.model import parse
+from imageloop.domain.names import file_key
 from imageloop.domain.phrases import counted
 from imageloop.domain.request import PICTURE_FIELDS, PICTURE_URI, Named, Request
 from imageloop.domain.setup import Setup

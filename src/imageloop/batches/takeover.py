@@ -15,7 +15,7 @@ from imageloop.client import Client
 from imageloop.domain.batch.outcomes import RunReport, after
 from imageloop.domain.batch.plan import SheetRow
 from imageloop.domain.batch.record import UNACCEPTED, Batch, Outcome, OwedRun, Row
-from imageloop.domain.file_names import file_stem, plain_stem
+from imageloop.domain.names import file_stem, plain_stem
 from imageloop.domain.result import Candidate
 from imageloop.errors import BadInput, NotFound
 

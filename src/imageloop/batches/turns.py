@@ -13,10 +13,9 @@ from imageloop.batches.api import BatchState
 from imageloop.batches.collect import ended_runs, for_each, report_of, stored_report
 from imageloop.client import Client
 from imageloop.domain.batch import plan
-from imageloop.domain.batch.health import UNJUDGED_ROWS, Health
 from imageloop.domain.batch.messages import Next, RunToStart, Turn
 from imageloop.domain.batch.outcomes import RunReport, settled
-from imageloop.domain.batch.pacing import AT_A_TIME, next_starts
+from imageloop.domain.batch.pacing import AT_A_TIME, UNJUDGED_ROWS, Health, next_starts
 from imageloop.domain.batch.record import NOT_OF_THE_PICTURE, Batch, OwedRun, Row
 from imageloop.domain.phrases import counted, money
 from imageloop.domain.request import MAX_ROUNDS, Request, Rerun

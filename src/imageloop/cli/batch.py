@@ -27,14 +27,14 @@ from imageloop.cli.common import (
 )
 from imageloop.cli.flags import given, request_flags
 from imageloop.cli.own_worker import Stopped, await_webhooks, own_worker, stop_status
-from imageloop.cli.progress_bar import progress_bar
+from imageloop.cli.terminal import progress_bar
 from imageloop.client import Client
 from imageloop.config.settings import load_settings
 from imageloop.domain.batch import plan
 from imageloop.domain.batch.plan import SheetRow
 from imageloop.domain.batch.record import UNACCEPTED, Batch, Row
-from imageloop.domain.file_names import file_key, plain_stem
 from imageloop.domain.model import parse
+from imageloop.domain.names import file_key, plain_stem
 from imageloop.domain.phrases import counted, money
 from imageloop.domain.result import Status
 from imageloop.errors import BadInput, ImageLoopError

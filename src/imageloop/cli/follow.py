@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Protocol
 
 from imageloop.cli.common import say
-from imageloop.cli.event_lines import NO_WORKER, lines_for
+from imageloop.cli.output import NO_WORKER, lines_for
 from imageloop.client import Client
 from imageloop.domain.events import Event
 from imageloop.domain.phrases import doing

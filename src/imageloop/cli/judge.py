@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from imageloop.batches.tables import TableRow, items_in, read_table
 from imageloop.cli.common import (
     ACCEPTED,
     FAILED,
@@ -21,8 +22,7 @@ from imageloop.cli.common import (
     say,
 )
 from imageloop.cli.flags import given, request_flags
-from imageloop.cli.judge_table import cases_in
-from imageloop.cli.progress_bar import progress_bar
+from imageloop.cli.terminal import progress_bar
 from imageloop.config.settings import load_settings
 from imageloop.domain.model import parse
 from imageloop.domain.phrases import nearness
@@ -32,12 +32,11 @@ from imageloop.domain.text import one_line
 from imageloop.domain.verdicts import with_seen
 from imageloop.errors import BadInput, BadSettings
 from imageloop.pictures.uploads import prepared, read_picture_file
-from imageloop.prompting.accuracy import report
 from imageloop.prompting.comparing import Others
-from imageloop.prompting.judge_files import Case, FileJudge, FileVerdict
+from imageloop.prompting.judge_files import Case, FileJudge, FileVerdict, report
+from imageloop.providers.base import progress
 from imageloop.providers.factory import open_services
-from imageloop.providers.progress import progress
-from imageloop.views.mistakes import mistakes_page
+from imageloop.views.reports import mistakes_page
 
 WANTED_PRECISION = 0.9
 MOST_REFERENCES = 4
@@ -196,3 +195,58 @@ def _as_text(outcome: FileVerdict) -> str:
     if ruling.feedback and not ruling.checks:
         lines.append(f"  {one_line(ruling.feedback)}")
     return "\n".join(lines)
+
+
+RIGHT = ("1", "yes", "y", "true", "right", "correct", "good", "ok", "pass", "accept", "accepted")
+WRONG = ("0", "no", "n", "false", "wrong", "incorrect", "bad", "fail", "reject", "rejected", "not accepted")
+LABELS = dict.fromkeys(RIGHT, True) | dict.fromkeys(WRONG, False)
+
+
+def cases_in(path: Path, encoding: str | None, flags: dict[str, Any]) -> list[Case]:
+    """Every row is checked before any is paid for."""
+    parse(Request, flags | {"prompt": "any"})  # A wrong flag is no row's fault.
+    table = read_table(path, {"file", "prompt"}, encoding=encoding)
+    if not table.rows:
+        raise BadInput(f"{path.name}: there are no rows under the header")
+    if table.encoding and not encoding:
+        say(f"{path.name} was read as {table.encoding}, as it is not Unicode; --encoding names another.")
+    for note in table.notes:
+        say(note)
+
+    labels = [label for row in table.rows if (label := _label(row))]
+    labelled = 2 * sum(label in LABELS for label in labels) >= len(labels)
+    if not labelled:  # It may as well hold captions or classes.
+        say(f"{path.name}: the column label is ignored, as it doesn't say yes or no.")
+
+    def case(row: TableRow) -> Case:
+        file, label = row.cells.get("file"), _label(row) if labelled else ""
+        fields = {name: _items(row, name) + flags.get(name, []) for name in ("must", "avoid", "checks")}
+        words = {
+            "prompt": row.cells.get("prompt", ""),
+            "style": row.cells.get("style") or flags.get("style", ""),
+        }
+        try:
+            if not isinstance(file, str):
+                raise BadInput("file: required, as text")
+            if label and label not in LABELS:
+                raise BadInput("label: must be yes or no (or 1 or 0), or empty")
+            request = parse(Request, flags | fields | words)
+        except BadInput as error:
+            raise BadInput(f"{path.name}: row {row.number}, column {error}") from None
+        picture = Path(os.path.expanduser(file))
+        found = path.parent / picture if os.path.exists(path.parent / picture) else picture
+        return Case(file, found, request, LABELS.get(label))
+
+    return [case(row) for row in table.rows]
+
+
+def _label(row: TableRow) -> str:
+    cell = row.cells.get("label")
+    return "" if cell is None else str(cell).strip().casefold().removesuffix(".0")
+
+
+def _items(row: TableRow, column: str) -> list[Any]:
+    cell = row.cells.get(column, [])
+    if isinstance(cell, str):
+        return items_in(cell)
+    return cell if isinstance(cell, list) else [cell]

@@ -1,4 +1,4 @@
-"""The command line. Each command is in the file of its name, which is imported only when it is used."""
+"""The command line. A command's file is imported only when it is used."""
 
 import gc
 from importlib import import_module
@@ -31,6 +31,11 @@ COMMANDS = {
 }
 
 
+# Any other is in the file of its name.
+BESIDE = {"rerun": "run", "replay": "report", "delete": "prune", "ui": "worker", "mcp": "serve"}
+BESIDE |= dict.fromkeys(["watch", "result", "cancel"], "status")
+
+
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*COMMANDS]
@@ -39,7 +44,7 @@ class LazyGroup(click.Group):
         if name not in COMMANDS:
             return None
         gc.set_threshold(1_000_000)  # Imports make many objects and no garbage. `async_command` lowers it.
-        found = vars(import_module(f"imageloop.cli.{name}")).values()
+        found = vars(import_module(f"imageloop.cli.{BESIDE.get(name, name)}")).values()
         return next(each for each in found if isinstance(each, click.Command) and each.name == name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -14,8 +14,8 @@ from imageloop.cli.common import (
     profile_option,
     say,
 )
-from imageloop.cli.delivery import deliver
 from imageloop.cli.follow import follow
+from imageloop.cli.output import deliver
 from imageloop.cli.own_worker import (
     Stopped,
     await_webhooks,

@@ -7,8 +7,7 @@ from shlex import quote
 import click
 
 from imageloop.cli.common import async_command, id_argument, json_option, say
-from imageloop.cli.delivery import show
-from imageloop.cli.event_lines import how_to_answer
+from imageloop.cli.output import how_to_answer, show
 from imageloop.cli.own_worker import status_once_handled
 from imageloop.client import Client
 from imageloop.domain.model import parse

@@ -1,7 +1,7 @@
-"""`imageloop serve`."""
+"""`imageloop serve` and `mcp`."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 
 import click
 
@@ -13,6 +13,7 @@ from imageloop.domain.names import TASK_QUEUE
 from imageloop.gateway.server import Gateway
 from imageloop.gateway.ui_port import ui_port, ui_port_of_cluster
 from imageloop.telemetry import log_to_stderr
+from imageloop.worker import standalone
 
 
 @click.command()
@@ -46,3 +47,21 @@ async def serve(
                 if sys.stderr.isatty():
                     say(f"Open {gateway.url} in a browser. Ctrl-C stops the service.")
                 await gateway.serve(until=terminated)
+
+
+@click.command()
+@profile_option
+@async_command
+async def mcp() -> None:
+    """Give an agent the tools draw, get_run and judge, by the Model Context Protocol on standard input."""
+    # The SDK takes a second to load.
+    from mcp.server.stdio import stdio_server
+
+    from imageloop.gateway.mcp import Tools
+
+    async with Client() as client, AsyncExitStack() as stack:
+        if not standalone.is_left_to_serve(client):
+            await stack.enter_async_context(standalone.own_worker(client))
+        server = Tools(client, local=True).server
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())

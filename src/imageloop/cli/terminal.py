@@ -1,13 +1,15 @@
-"""The live view. Users' and models' words go through `Text`, so they are never markup or escape codes."""
+"""What only a terminal gets: the live view and the progress bar. Nobody's words become markup there."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from rich.color import Color
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.padding import Padding
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.style import Style
@@ -15,7 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from imageloop import pictures
-from imageloop.cli.event_lines import NO_WORKER, lines_for, making
+from imageloop.cli.output import NO_WORKER, lines_for, making
 from imageloop.client import Client
 from imageloop.domain.events import Event
 from imageloop.domain.phrases import doing, nearness
@@ -117,3 +119,20 @@ class Terminal:
             ]
             return [Text("\n", no_wrap=True).join(lines)]
         return []
+
+
+@contextmanager
+def progress_bar(total: int, note: Callable[[], str] = str) -> Iterator[Callable[[], None]]:
+    """Yields the function that counts one more as done. `note` gives the words to show beside the bar."""
+    console = Console(stderr=True)
+    words = TextColumn("{task.description}", markup=False)
+    bar = Progress(BarColumn(20), MofNCompleteColumn(), TimeRemainingColumn(), words, console=console)
+    task = bar.add_task("", total=total)
+
+    def draw() -> Progress:
+        bar.update(task, description=one_line(note(), console.width // 2))
+        return bar
+
+    # Results go above the bar when they share its terminal, and are left alone when they don't.
+    with Live(console=console, get_renderable=draw, transient=True, redirect_stdout=sys.stdout.isatty()):
+        yield lambda: bar.advance(task)

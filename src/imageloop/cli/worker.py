@@ -1,4 +1,4 @@
-"""`imageloop worker`."""
+"""`imageloop worker` and `ui`."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,15 +10,19 @@ from prometheus_client import start_http_server
 from imageloop.cli.common import (
     async_command,
     profile_option,
+    say,
 )
 from imageloop.cli.own_worker import (
     on_sigterm,
 )
 from imageloop.client import Client
+from imageloop.client.deployment import Embedded
 from imageloop.config.callbacks import signing_key
 from imageloop.config.roles import ROLES
-from imageloop.gateway.ui_port import ui_port
+from imageloop.errors import Unavailable
+from imageloop.gateway.ui_port import owners_token, ui_port
 from imageloop.telemetry import log, log_to_stderr
+from imageloop.worker.for_ui import answer_queries
 from imageloop.worker.running import Duties, working
 
 role_option = click.option(
@@ -80,3 +84,21 @@ def _serve_metrics(address: str) -> None:
         start_http_server(int(port), host or "127.0.0.1")
     except (ValueError, OverflowError, OSError) as error:
         raise click.BadParameter(f"can't listen there ({error})", param_hint="--metrics") from None
+
+
+@click.command()
+@async_command
+async def ui() -> None:
+    """Keep Temporal's web UI open until Ctrl-C. It calls no model."""
+    with on_sigterm() as terminated:
+        async with Client() as client:
+            temporal = (await client.cluster()).temporal
+            if not temporal.ui_url:
+                raise Unavailable("the cluster's web UI is not known; set IMAGELOOP_TEMPORAL_UI_URL")
+            async with ui_port(client):
+                click.echo(temporal.ui_url)
+                if isinstance(client.deployment, Embedded):
+                    if owners_token(client.settings):
+                        say("If it asks you to sign in, give any name, and the API token as the password.")
+                    say(f"Open until Ctrl-C. Temporal clients connect to {temporal.address}.")
+                    await answer_queries(client, client.deployment, until=terminated)

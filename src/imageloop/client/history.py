@@ -1,16 +1,17 @@
 """Reading a run's events from its Temporal history, which needs no worker."""
 
+import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
 from temporalio.api.common.v1 import Payload
-from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.history.v1 import HistoryEvent, MarkerRecordedEventAttributes
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 
-from imageloop.client import format1
 from imageloop.domain.events import Ended, Event, read_event
+from imageloop.domain.messages import Plan
 from imageloop.domain.model import parse
 from imageloop.domain.names import EVENTS_MEMO, WORKFLOW
 from imageloop.domain.request import Request, Review
@@ -19,6 +20,7 @@ from imageloop.domain.reviews import check_review
 from imageloop.domain.run import Run
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput, BadSettings, Conflict, NotFound
+from imageloop.workflows import format1
 
 
 class Reader:
@@ -106,7 +108,7 @@ class Reader:
                     else:
                         yield event
             case "marker_recorded":
-                for event in format1.events_in(found):
+                for event in format1._format_1_events(found):
                     yield event
             case "workflow_execution_completed":
                 self.result = Status.model_validate(await self._value(found.result.payloads))
@@ -155,3 +157,16 @@ async def request_in(started: HistoryEvent, converter: DataConverter) -> Request
         )
     except BadInput:
         return None
+
+
+def _format_1_events(marker: MarkerRecordedEventAttributes) -> list[Event]:
+    """Histories in format 1 hold the workflow's own events as results of local activities, in plain JSON."""
+    if "result" not in marker.details or not marker.details["result"].payloads:
+        return []
+    data, result = marker.details["data"].payloads[0], marker.details["result"].payloads[0]
+    match json.loads(data.data)["activity_type"]:
+        case "open":
+            return Plan.model_validate_json(result.data).events
+        case "announce":
+            return [read_event(result.data)]
+    return []

@@ -21,8 +21,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from imageloop.client import pending
-from imageloop.client.connection import Temporal
-from imageloop.client.deployment import Cluster, Embedded
+from imageloop.client.deployment import Cluster, Embedded, Temporal
 from imageloop.client.history import Reader, converter_for, request_in
 from imageloop.domain.batch.record import Heading
 from imageloop.domain.events import Event

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_va
 from pydantic_core import to_json
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from imageloop.config.kinds import (
+from imageloop.config.roles import (
     FAL_URL,
     IN_PROCESS,
     OPENAI_URL,
@@ -21,9 +21,6 @@ from imageloop.config.kinds import (
     OVH_CHAT_URL,
     OVH_SD_URL,
     REPLICATE_URL,
-    kinds_for,
-)
-from imageloop.config.roles import (
     ROLES,
     ChatSettings,
     DrawingSettings,
@@ -31,6 +28,7 @@ from imageloop.config.roles import (
     RoleSettings,
     checked_key,
     checked_url,
+    kinds_for,
     origin,
 )
 from imageloop.domain.names import TASK_QUEUE

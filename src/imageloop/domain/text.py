@@ -2,6 +2,9 @@
 
 import hashlib
 import re
+from base64 import b64encode
+from functools import cache
+from html import escape
 
 # Control characters, and the marks that reorder what a reader sees.
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,3 +31,26 @@ def markdown_text(text: str, limit: int = 200) -> str:
     return _MARKDOWN.sub(
         lambda found: "".join(chr(ord(each) + full_width) for each in found[0]), one_line(text, limit)
     )
+
+
+SHORTEST_KEY = 6  # A placeholder such as "x" is no secret, and would match ordinary words.
+
+
+def redacted(text: str, key: str) -> str:
+    """Services echo keys, in errors and even in replies, escaped in many ways."""
+    return _pattern(key).sub("[key]", text) if len(key) >= SHORTEST_KEY else text
+
+
+@cache
+def _pattern(key: str) -> re.Pattern[str]:
+    forms = (key, b64encode(key.encode()).decode(), key.partition(":")[2])  # As in basic authentication
+    return re.compile("|".join("".join(map(_spellings, form)) for form in forms if len(form) >= SHORTEST_KEY))
+
+
+def _spellings(character: str) -> str:
+    """As it is, or escaped for JSON, a URL or HTML. JSON inside JSON doubles the backslashes."""
+    code, backslashes = ord(character), r"\\{1,8}"
+    coded = f"{backslashes}u{code:04x}|%{code:02x}|&#x0*{code:x};|&#0*{code};"
+    if character.isalnum():
+        return f"(?:{character}|(?i:{coded}))"
+    return f"(?:(?i:{coded})|{re.escape(escape(character))}|(?:{backslashes})?{re.escape(character)})"

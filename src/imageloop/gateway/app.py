@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from imageloop.client import Client
 from imageloop.errors import ImageLoopError
-from imageloop.gateway import routes
+from imageloop.gateway import batches, images, pages, pictures, runs
 from imageloop.gateway.access import Access
 from imageloop.gateway.errors import ErrorBody, handle_error
 from imageloop.gateway.middleware import AccessMiddleware
@@ -47,11 +47,10 @@ def build_app(client: Client, access: Access) -> FastAPI:
         app.add_exception_handler(error, handle_error)
 
     documented_token = Depends(HTTPBearer(auto_error=False))
-    for router in routes.API:
+    for router in (runs.router, pictures.router, images.router, batches.router):
         errors = {"model": ErrorBody, "description": "The message names the cause"}
         app.include_router(router, prefix="/v1", dependencies=[documented_token], responses={"4XX": errors})
-    for router in routes.PAGES:
-        app.include_router(router, include_in_schema=False)
+    app.include_router(pages.router, include_in_schema=False)
 
     app.router.routes.append(Route("/mcp", Mcp(client), methods=["POST"], include_in_schema=False))
 

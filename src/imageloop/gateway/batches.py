@@ -17,8 +17,8 @@ from imageloop.batches.api import ROWS_SHOWN, BatchBudget, BatchState, BatchSumm
 from imageloop.batches.collect import collected, picture_or_none
 from imageloop.client import Client, new_id
 from imageloop.domain.batch.record import Batch
-from imageloop.domain.file_names import file_stem
 from imageloop.domain.model import parse
+from imageloop.domain.names import file_stem
 from imageloop.domain.request import Review
 from imageloop.errors import Unavailable
 from imageloop.gateway.dependencies import BaseUrl, ClientDep

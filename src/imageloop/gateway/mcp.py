@@ -20,8 +20,8 @@ from starlette.types import Receive, Scope, Send
 
 from imageloop import pictures
 from imageloop.client import Client
-from imageloop.domain.links import located, run_path
 from imageloop.domain.model import Input, parse
+from imageloop.domain.names import located, run_path
 from imageloop.domain.phrases import standing
 from imageloop.domain.request import PICTURE_FIELDS, PICTURE_URI, Named, Request, RunId
 from imageloop.domain.result import Candidate, Status

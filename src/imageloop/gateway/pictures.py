@@ -10,7 +10,7 @@ from starlette.datastructures import UploadFile
 
 from imageloop import pictures
 from imageloop.client import Client
-from imageloop.domain.links import located
+from imageloop.domain.names import located
 from imageloop.domain.request import MaskPart, PictureUri
 from imageloop.domain.result import Image
 from imageloop.errors import BadInput

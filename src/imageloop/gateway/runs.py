@@ -1,21 +1,24 @@
 """/v1/runs."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi import Request as HttpRequest
 from fastapi.responses import JSONResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from imageloop.client import Client
 from imageloop.config.callbacks import check_callback
-from imageloop.domain.links import located, run_path, with_urls
 from imageloop.domain.listing import FILTERS, Page
 from imageloop.domain.model import parse
+from imageloop.domain.names import located, run_path, with_urls
 from imageloop.domain.request import Named, Request, Review, RunId
 from imageloop.domain.result import Status
+from imageloop.domain.run import advanced
 from imageloop.errors import BadInput, Conflict, NotFound
 from imageloop.gateway.dependencies import BaseUrl, ClientDep, PathId
 from imageloop.gateway.pictures import PICTURE, saved_as
@@ -144,3 +147,35 @@ async def review_run(run_id: PathId, review: Review, client: ClientDep) -> dict[
     """Approve the best picture, pick another by `round` and `slot`, or ask for changes."""
     await client.review(run_id, review)
     return {"id": run_id}
+
+
+async def _last_seen(
+    run_id: PathId, client: ClientDep, last_event_id: Annotated[int, Header(ge=0)] = 0
+) -> int:
+    """A dependency, since a 404 or 204 must be decided before the stream starts."""
+    so_far = await client.events_so_far(run_id)
+    if so_far and so_far[-1].type == "ended" and last_event_id >= len(so_far):
+        raise HTTPException(204)  # What stops a browser from reconnecting.
+    return last_event_id
+
+
+@router.get(
+    "/runs/{id}/events",
+    response_class=EventSourceResponse,
+    responses={204: {"description": "Nothing is left to send"}},
+)
+async def follow_run(
+    run_id: PathId, client: ClientDep, base_url: BaseUrl, last_seen: Annotated[int, Depends(_last_seen)]
+) -> AsyncIterator[ServerSentEvent]:
+    """Server-sent events from the run's start, or after `Last-Event-ID`. It closes at the run's end."""
+    run, number = None, 0  # An event's id is its place in the run, on every gateway alike.
+    async for event in client.events(run_id):
+        run, number = advanced(run, run_id, event), number + 1
+        if number <= last_seen and event.type != "ended":
+            continue
+        data = event.model_dump(mode="json")
+        if run and event.type in ("drawn", "judged"):
+            candidate = run.candidates[event.round, event.slot]
+            image = located(candidate.image, base_url)
+            data |= candidate.updated(image=image).model_dump(mode="json")
+        yield ServerSentEvent(id=str(number), event=event.type, data=data)

@@ -1,11 +1,15 @@
-"""Listening, safely by default."""
+"""Listening, safely by default, inside a command that has other work too."""
 
 import asyncio
 import os
 import secrets
 import socket
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
 
 from imageloop.batches.actions import wake_unattended
 from imageloop.client import Client
@@ -14,7 +18,6 @@ from imageloop.config.roles import is_loopback
 from imageloop.errors import BadSettings, Unavailable
 from imageloop.gateway.access import Access
 from imageloop.gateway.app import build_app
-from imageloop.gateway.listening import serve_until
 from imageloop.telemetry import log
 
 
@@ -56,3 +59,28 @@ def _stored_token(home: Path) -> str:
             file.write(secrets.token_urlsafe(24) + "\n")
     log.info("the token is in a file", extra={"fields": {"path": str(path)}})
     return path.read_text().strip()
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They are the command's: it has a worker to stop as well.
+
+
+async def serve_until(app: ASGIApp, listener: socket.socket, until: asyncio.Event) -> None:
+    server = _Server(
+        uvicorn.Config(
+            app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
+        )
+    )
+    serving = asyncio.create_task(server.serve([listener]))
+    serving.add_done_callback(lambda _: until.set())
+    try:
+        await until.wait()
+    finally:
+        server.should_exit = True
+        await asyncio.wait([serving], timeout=1)
+        # An open page never ends its event stream, and uvicorn would log cancelling it as an error.
+        for connection in list(server.server_state.connections):
+            connection.transport.close()
+        await serving

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import httpx
 from starlette.requests import Request
@@ -12,11 +12,12 @@ from starlette.types import Receive, Scope, Send
 
 from imageloop.config.roles import is_loopback
 from imageloop.config.settings import Settings
+from imageloop.embedded import leases, processes
+from imageloop.embedded.binary import temporal_binary
 from imageloop.embedded.server import read_record
-from imageloop.embedded.ui_files import UiFiles
 from imageloop.errors import ImageLoopError, Unavailable
 from imageloop.gateway.access import Access, constant_time_equal
-from imageloop.gateway.listening import serve_until
+from imageloop.gateway.server import serve_until
 
 SIGN_IN = "Sign in on imageloop's pages, or give any name here and the API token as the password."
 ASKED = ("accept", "content-type", "if-none-match", "if-modified-since", "x-csrf-token", "caller-type")
@@ -36,7 +37,7 @@ async def serve_ui(listener: socket.socket, settings: Settings, token: str, behi
 
 
 class TemporalUi:
-    def __init__(self, access: Access, http: httpx.AsyncClient, source: str | UiFiles) -> None:
+    def __init__(self, access: Access, http: httpx.AsyncClient, source: "str | UiFiles") -> None:
         self.access, self.http, self.source = access, http, source
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,3 +87,47 @@ class TemporalUi:
             raise Unavailable("the embedded server is starting")
         url = httpx.URL(base).copy_with(raw_path=path + b"?" + query if query else path)
         return httpx.Request(request.method, url, headers=headers, content=await request.body())
+
+
+IDLE_SECONDS = 60
+REFUSING = "--dynamic-config-value=frontend.httpAllowedHosts=[]"
+
+
+class UiFiles:
+    """The UI's pages and scripts. Only a server can serve them, and with them it gives away its whole API.
+
+    So they come from a second server, which holds no run, and is there only while somebody loads the UI.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._url = settings, ""
+        self._stack, self._starting = ExitStack(), asyncio.Lock()
+        self._idle: asyncio.TimerHandle | None = None
+
+    async def url(self) -> str:
+        async with self._starting:
+            if self._idle:
+                self._idle.cancel()
+            if not self._url:
+                binary = await temporal_binary(self.settings.temporal_binary)
+                self._url = await asyncio.to_thread(self._start, binary)
+            self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.stop)
+            return self._url
+
+    def stop(self) -> None:
+        self._url = ""
+        self._stack.close()
+
+    def _start(self, binary: str) -> str:
+        home, (port, ui_port) = self.settings.home, processes.free_ports(2)
+        database, log = home / "embedded" / "ui-files.db", home / "embedded" / "ui-files.log"
+        for leftover in database.parent.glob("ui-files.db*"):
+            leftover.unlink()
+        command = [binary, "server", "start-dev", "--ip=127.0.0.1", f"--db-filename={database}", REFUSING]
+        command += [f"--port={port}", f"--ui-port={ui_port}", "--log-level=error"]
+        with ExitStack() as stack:
+            stack.enter_context(leases.lease(home, "files"))
+            stack.callback(processes.kill, launched := processes.launch(command, log, home, "files"))
+            processes.await_port(launched[0], ui_port, log)
+            self._stack = stack.pop_all()
+        return f"http://127.0.0.1:{ui_port}"

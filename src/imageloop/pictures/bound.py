@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MOST_PIXELS = 72_000_000  # The largest picture, and small ones beside it
+PIXELS_AT_ONCE = 72_000_000  # The largest picture, and small ones beside it
 LARGE = 8_000_000
-MOST_AT_ONCE = 2 * (os.cpu_count() or 1)  # More would be no quicker, and each holds its pixels.
+JOBS_AT_ONCE = 2 * (os.cpu_count() or 1)  # More would be no quicker, and each holds its pixels.
 # glibc keeps what a thread has freed for that thread alone, which adds up to gigabytes.
 _give_back = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _changed = threading.Condition()
@@ -19,12 +19,14 @@ _held: dict[int, int] = {}  # By thread
 @contextmanager
 def room_for(pixels: int) -> Iterator[None]:
     """Blocks. Work within other work is counted by the outer one, so no thread waits while it holds room."""
-    thread, pixels = threading.get_ident(), min(pixels, MOST_PIXELS)
+    thread, pixels = threading.get_ident(), min(pixels, PIXELS_AT_ONCE)
     if thread in _held:
         yield
         return
     with _changed:
-        _changed.wait_for(lambda: len(_held) < MOST_AT_ONCE and sum(_held.values()) + pixels <= MOST_PIXELS)
+        _changed.wait_for(
+            lambda: len(_held) < JOBS_AT_ONCE and sum(_held.values()) + pixels <= PIXELS_AT_ONCE
+        )
         _held[thread] = pixels
     try:
         yield

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from imageloop.domain.checks import Question, Relation
 from imageloop.domain.request import Region
 from imageloop.domain.result import Box
-from imageloop.providers.local.detections import FAINT
+from imageloop.providers.local.locator import FAINT
 
 OPPOSITE: dict[Relation, Relation] = {
     "left of": "right of",

@@ -14,7 +14,7 @@ import json_repair
 
 from imageloop.domain.text import one_line
 from imageloop.providers.base import Reply
-from imageloop.providers.thinking import without_thinking
+from imageloop.providers.chat_dialect import without_thinking
 
 MAX_ANSWER = 50_000  # Characters. Only plain, valid JSON is read past this.
 MAX_WITH_THINKING = 250_000

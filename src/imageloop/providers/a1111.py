@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
-from imageloop.providers.base import Order
+from imageloop.providers.base import Order, progress
 from imageloop.providers.common import (
     DEFAULT_STEPS,
     from_base64,
@@ -18,13 +18,12 @@ from imageloop.providers.common import (
     not_on_offer,
     quoted,
     reading,
+    strength,
 )
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
 from imageloop.providers.families import Family, FamilyGenerator
 from imageloop.providers.http import Http
-from imageloop.providers.progress import progress
 from imageloop.providers.prompt_syntax import for_a1111
-from imageloop.providers.repainting import strength
 from imageloop.providers.sizes import ANY
 
 POLL_SECONDS = 1.0

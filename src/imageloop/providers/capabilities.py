@@ -7,8 +7,8 @@ from imageloop.config.roles import ROLES, Role
 from imageloop.config.settings import Settings
 from imageloop.domain.setup import DRAWING_ROLES, Abilities, RoleName, Setup, is_named
 from imageloop.errors import BadSettings
-from imageloop.providers import generator_for
 from imageloop.providers.base import Generator
+from imageloop.providers.factory import generator_for
 from imageloop.providers.functions import FunctionGenerator
 from imageloop.providers.schemas import Described
 

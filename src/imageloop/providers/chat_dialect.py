@@ -1,10 +1,11 @@
-"""Which optional request fields a chat server takes, learnt from the ones that its errors name."""
+"""How chat servers differ: in the fields that they take, and in the shapes of their replies."""
 
+import json
 import re
 from typing import Any
 
 from imageloop.config.roles import Role, origin
-from imageloop.providers.base import Ask
+from imageloop.providers.base import Ask, Reply, Token
 
 MAX_HEADROOM = 8192
 
@@ -93,3 +94,94 @@ def _without(keywords: set[str], schema: Any) -> Any:
     # A dict under such a name is a property that happens to be called so.
     kept = {key: value for key, value in schema.items() if key not in keywords or isinstance(value, dict)}
     return {key: _without(keywords, value) for key, value in kept.items()}
+
+
+# With any number of backslashes, as a reply may be encoded more than once.
+_ESCAPE = re.compile(r"(?<!\\)\\++(?:(?:u00|x)([2-7][0-9a-fA-F])|(/))")
+
+
+def read_completion(role: Role, completion: Any) -> tuple[Reply, bool]:
+    """The reply, and whether the model spent tokens on thinking."""
+    choice = completion["choices"][0]
+    message, finish = choice["message"], choice.get("finish_reason")
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list) else [content]
+    text = "".join(part if isinstance(part, str) else _part(part, "text") for part in parts)
+    refusal = message.get("refusal") or "".join(_part(part, "refusal") for part in parts)
+    if finish == "content_filter":
+        text, refusal = "", refusal or "a content filter stopped it"
+    usage, tokens = completion.get("usage"), _tokens(choice.get("logprobs"))
+    spelled = "".join(token.text for token in tokens)
+    reply = Reply(
+        text=_without_key(role, text),
+        refusal=_without_key(role, str(refusal)),
+        cut_off=finish == "length",
+        tokens=tokens if _without_key(role, spelled) == spelled else [],
+        input_tokens=_count(usage, "prompt_tokens"),
+        output_tokens=_count(usage, "completion_tokens"),
+    )
+    hidden = isinstance(usage, dict) and _count(usage.get("completion_tokens_details"), "reasoning_tokens")
+    apart = message.get("reasoning") or message.get("reasoning_content")
+    return reply, reply.cut_off and bool(hidden or apart or not text.strip() or shows_thinking(text))
+
+
+def _without_key(role: Role, text: str) -> str:
+    """The text is JSON that is yet to be decoded, so escapes could spell the key."""
+    text = role.redact(text)
+    plain = _ESCAPE.sub(lambda found: found[2] or json.dumps(chr(int(found[1], 16)))[1:-1], text)
+    return hidden if (hidden := role.redact(plain)) != plain else text
+
+
+def _part(part: Any, kind: str) -> str:
+    wanted = isinstance(part, dict) and part.get("type", kind) in (kind, f"output_{kind}")
+    return str(part.get(kind) or "") if wanted else ""
+
+
+def _tokens(logprobs: Any) -> list[Token]:
+    """None at all where they are malformed: the plain answer still stands."""
+    try:
+        if not logprobs.get("content"):  # Together gives two lists.
+            pairs = zip(logprobs["tokens"], logprobs["token_logprobs"], strict=True)
+            return [Token(str(text), float(logprob)) for text, logprob in pairs]
+        return [
+            Token(
+                str(token["token"]),
+                float(token["logprob"]),
+                {str(rival["token"]): float(rival["logprob"]) for rival in token.get("top_logprobs") or []},
+            )
+            for token in logprobs["content"]
+        ]
+    except (LookupError, AttributeError, TypeError, ValueError, OverflowError):
+        return []
+
+
+def _count(usage: Any, name: str) -> int:
+    count = usage.get(name) if isinstance(usage, dict) else 0
+    return int(count) if isinstance(count, int | float) and 0 <= count < 10**9 else 0
+
+
+_NAME = r"(?:\w{1,12}[:_])?(?:think(?:ing)?|thoughts?|reason(?:ing)?|analysis|reflection|scratchpad)"
+_OPENS = rf"<\|?{_NAME}\|?>|\[{_NAME}\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
+_CLOSES = rf"<\|?/{_NAME}\|?>|\[/{_NAME}\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final|assistantfinal"
+_JSON_STRING = r':\s*+"(?:\\.|[^"\\\n])*+"\s*+[,}]'  # A tag inside one is only text.
+_TAGS = re.compile(rf"(?P<opens>{_OPENS})|(?P<closes>{_CLOSES})|{_JSON_STRING}", re.I)
+_MARKERS = re.compile(r"</?(?:answer|output|response)>|<\|\w{1,20}\|>|\ufeff")
+
+
+def shows_thinking(text: str) -> bool:
+    return any(tag.lastgroup for tag in _TAGS.finditer(text))
+
+
+def without_thinking(text: str) -> str:
+    """Either tag may be missing: a chat template can hold the first, and a token cap can take the second."""
+    kept: list[str] = []
+    start: int | None = 0  # None within a thought
+    for tag in _TAGS.finditer(text):
+        if tag["opens"] and start is not None:
+            kept.append(text[start : tag.start()])
+            start = None
+        elif tag["closes"]:
+            if start is not None:
+                kept.clear()
+            start = tag.end()
+    return _MARKERS.sub("", "\n".join(kept if start is None else [*kept, text[start:]]))

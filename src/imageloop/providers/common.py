@@ -1,16 +1,19 @@
-"""Small helpers that several providers use."""
+"""What several providers share."""
 
 import asyncio
+import re
 from base64 import b64decode
 from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from imageloop.config.roles import Role
 from imageloop.domain.text import one_line
 from imageloop.errors import Unavailable
-from imageloop.providers.base import Notes
+from imageloop.providers.base import Notes, Order
 from imageloop.providers.errors import Flaky, Rejected
+from imageloop.providers.http import Http
 
 DEFAULT_STEPS = 30
 
@@ -71,3 +74,32 @@ class OptionalNotes:
     def delete(self, name: str) -> None:
         with suppress(Unavailable, OSError):
             self.notes.delete(name)
+
+
+def strength(role: Role, order: Order) -> float:
+    """How much of the picture gives way to noise: in a mask, enough to change a colour; else half."""
+    share = role.extra.get("strength", 0.9 if order.mask else 0.5)
+    if not (isinstance(share, int | float) and 0 < share <= 1):
+        raise Rejected(f"{role.variable('EXTRA')}: strength must be a number above 0, and at most 1")
+    return share
+
+
+async def list_models(http: Http) -> dict[str, dict[str, Any]]:
+    """Each model's entry, by its name. Empty if the server has no list of the names that it takes.
+
+    Azure is called by a deployment's name and lists only base models, so asking it just tries the key.
+    """
+    url = urlsplit(http.role.url)
+    azure = (url.hostname or "").endswith(".azure.com") or "api-version=" in url.query
+    path = re.sub(r"(?<=/openai)/deployments/[^/]+/?$", "", url.path).rstrip("/")
+    try:
+        reply = await http.json("GET", url._replace(path=f"{path}/models").geturl(), timeout=15)
+    except Rejected as error:
+        if error.status in (405, 501):
+            return {}
+        raise
+    with reading(http.role, "list of models"):
+        models = reply if isinstance(reply, list) else reply["data"] or []  # Together sends a bare list.
+        if azure or any("lifecycle_status" in model for model in models):  # The latter, behind a proxy
+            return {}
+        return {str(model["id"]).removeprefix("models/"): model for model in models}  # Gemini's prefix

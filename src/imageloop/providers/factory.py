@@ -3,17 +3,47 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any
 
-from imageloop.config.roles import Role
+from imageloop.config.roles import OPENROUTER_URL, Role, origin
 from imageloop.config.settings import Settings
 from imageloop.domain.setup import RoleName
-from imageloop.providers import chat_for, generator_for, locator_for
 from imageloop.providers.base import Chat, Generator, Locator, Provider
 from imageloop.providers.functions import Function, provider_for_function
-from imageloop.providers.limits import Limits
-from imageloop.providers.service import RetryingService, Service
+from imageloop.providers.service import Limits, RetryingService, Service
 from imageloop.storage.files import make_home
+
+CHATS = {"openai": "openai_chat:OpenAIChat", "transformers": "local.transformers_chat:TransformersChat"}
+LOCATORS = {"transformers": "local.locator:Detector"}
+GENERATORS = {
+    "ovh": "ovh:OvhGenerator",
+    "openai": "openai_images:OpenAIImages",
+    "openrouter": "openrouter:OpenRouter",
+    "fal": "fal:Fal",
+    "replicate": "replicate:Replicate",
+    "horde": "horde:Horde",
+    "comfyui": "comfyui.generator:ComfyUI",
+    "a1111": "a1111:Automatic1111",
+    "diffusers": "local.diffusers_generator:Diffusers",
+}
+
+
+def chat_for(role: Role) -> Chat:
+    chat: Chat = resolve_name(f"{__package__}.{CHATS[role.kind]}")(role)
+    return chat
+
+
+def generator_for(role: Role) -> Generator:
+    # OpenRouter is OpenAI-compatible for chat alone.
+    kind = "openrouter" if origin(role.url) == origin(OPENROUTER_URL) else role.kind
+    generator: Generator = resolve_name(f"{__package__}.{GENERATORS[kind]}")(role)
+    return generator
+
+
+def locator_for(role: Role) -> Locator:
+    locator: Locator = resolve_name(f"{__package__}.{LOCATORS[role.kind]}")(role)
+    return locator
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ import uuid
 from contextlib import suppress
 from urllib.parse import quote, urljoin
 
-from imageloop.config.kinds import FAL_URL
-from imageloop.config.roles import Role, origin
+from imageloop.config.roles import FAL_URL, Role, origin
 from imageloop.domain.setup import Editing
 from imageloop.providers.base import Order
 from imageloop.providers.common import quoted, reading

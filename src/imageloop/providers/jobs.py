@@ -13,10 +13,9 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from imageloop.config.roles import Role
 from imageloop.errors import Unavailable
-from imageloop.providers.base import Generator, Order
+from imageloop.providers.base import Generator, Order, progress
 from imageloop.providers.common import OptionalNotes
 from imageloop.providers.errors import Down, Flaky, ProviderError, Refused
-from imageloop.providers.progress import progress
 
 FIRST_PAUSE = 0.1
 LANDING_SECONDS = 60

@@ -11,12 +11,10 @@ from urllib.parse import parse_qsl, urlsplit
 from imageloop.config.roles import Role
 from imageloop.pictures import Reduced, data_url, side_by_side, to_jpeg
 from imageloop.providers.base import Ask, Chat, Reply
-from imageloop.providers.chat_completion import read_completion
-from imageloop.providers.chat_dialect import Dialect
-from imageloop.providers.common import quoted
+from imageloop.providers.chat_dialect import Dialect, read_completion
+from imageloop.providers.common import list_models, quoted
 from imageloop.providers.errors import Adjusted, Flaky, ProviderError, Refused, Rejected
 from imageloop.providers.http import Http, connection_failure, error_text, failure
-from imageloop.providers.model_list import list_models
 
 if TYPE_CHECKING:
     from openai import APIStatusError, AsyncOpenAI

@@ -14,12 +14,11 @@ from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
 from imageloop.pictures import data_url
 from imageloop.providers.base import Order
-from imageloop.providers.common import from_base64, given, not_on_offer, reading
+from imageloop.providers.common import from_base64, given, list_models, not_on_offer, reading
 from imageloop.providers.errors import Flaky, ProviderError, Rejected
 from imageloop.providers.families import NO_SEED, Family
 from imageloop.providers.hosted import RATIOS, Hosted, nearest_ratio
 from imageloop.providers.http import Http
-from imageloop.providers.model_list import list_models
 from imageloop.providers.prompt_syntax import for_images_api
 from imageloop.providers.sizes import SDXL
 

@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from imageloop.storage.blobs import Store
 from imageloop.storage.files import make_home
-from imageloop.storage.folder import FolderStore
+from imageloop.storage.store import FolderStore, Store
 
 if TYPE_CHECKING:
     from imageloop.config.settings import Settings

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from imageloop.domain.messages import Budget
 from imageloop.domain.result import Usage
 from imageloop.errors import OverBudget
-from imageloop.storage.blobs import Store
+from imageloop.storage.store import Store
 
 T = TypeVar("T")
 

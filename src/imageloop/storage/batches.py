@@ -19,8 +19,8 @@ from pydantic import ConfigDict, TypeAdapter
 from imageloop.domain.batch.record import BATCH_ID, Batch, Heading, Row, Standing
 from imageloop.domain.text import digest, one_line
 from imageloop.errors import NotFound, Unavailable
-from imageloop.storage.blobs import Store
 from imageloop.storage.manifests import Damaged
+from imageloop.storage.store import Store
 
 PAGE_ROWS = 25
 BATCHES_REMEMBERED = 8

@@ -11,7 +11,7 @@ from collections.abc import Container
 from pydantic import Field, ValidationError
 
 from imageloop.domain.model import Model
-from imageloop.storage.blobs import Store
+from imageloop.storage.store import Store
 
 GOING = ".going"  # After the key of a picture that is set aside
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from imageloop.domain.listing import Entry
 from imageloop.domain.messages import Manifest
 from imageloop.errors import Unavailable
-from imageloop.storage.blobs import Store
 from imageloop.storage.manifests import Damaged, manifest_key, read_manifest
+from imageloop.storage.store import Store
 
 PARTS = 256
 VERSION = 2  # Of a part's layout. A part with another is made again.

@@ -6,7 +6,7 @@ from imageloop.domain.events import FORMAT
 from imageloop.domain.messages import Manifest
 from imageloop.domain.text import digest, one_line
 from imageloop.errors import ImageLoopError
-from imageloop.storage.blobs import Store
+from imageloop.storage.store import Store
 
 
 class Damaged(ImageLoopError):

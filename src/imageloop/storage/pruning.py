@@ -11,10 +11,10 @@ from imageloop.domain.text import digest
 from imageloop.errors import NotFound, Unavailable
 from imageloop.storage.accounts import read_entries
 from imageloop.storage.batches import HEAD_KEY, PRUNED, Records, Stored, as_bytes, head_key, page_key
-from imageloop.storage.blobs import Store
 from imageloop.storage.holds import GOING, Hold, read_holds
 from imageloop.storage.manifests import Damaged, parse_manifest
 from imageloop.storage.runs import Archive
+from imageloop.storage.store import Store
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from obstore import exceptions, store
 
 from imageloop.domain.text import one_line
 from imageloop.errors import Unavailable
-from imageloop.storage.blobs import Store
+from imageloop.storage.store import Store
 
 _LOST_RACE = (exceptions.AlreadyExistsError, exceptions.PreconditionError)
 TURNS = 256  # Locks, so that this process's own updates of a key don't make each other start again

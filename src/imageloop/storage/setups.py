@@ -10,7 +10,7 @@ from imageloop.domain.run import Run
 from imageloop.domain.setup import KNOWN_BY, RoleName, Setup
 from imageloop.domain.text import digest
 from imageloop.domain.widths import Recent
-from imageloop.storage.blobs import Store
+from imageloop.storage.store import Store
 
 
 def publish(store: Store, queue: str, setup: Setup) -> None:

@@ -8,11 +8,13 @@ from jinja2 import Environment, FileSystemLoader
 
 from imageloop import pictures
 from imageloop.domain import phrases
-from imageloop.domain.links import run_path
 from imageloop.domain.listing import Summary
+from imageloop.domain.names import run_path
 from imageloop.domain.result import Image, Status
 from imageloop.domain.text import digest
-from imageloop.views import fields, problems, rounds, run_view
+from imageloop.views import fields, run_view
+from imageloop.views.fields import in_page_words
+from imageloop.views.run_view import share
 
 TEMPLATES = Path(__file__).parent / "templates"
 signed_in = ContextVar("signed_in", default=False)  # The gateway sets it for each request.
@@ -33,8 +35,8 @@ _pages.globals |= {
     "run_path": run_path,
     "download_name": run_view.download_name,
     "digest": digest,
-    "in_page_words": problems.in_page_words,
-    "share": rounds.share,
+    "in_page_words": in_page_words,
+    "share": share,
     "beyond": fields.beyond,
     "FIELDS": fields.FIELDS,
     "PICTURE_BYTES": pictures.MAX_BYTES,

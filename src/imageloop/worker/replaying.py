@@ -20,7 +20,7 @@ from temporalio.worker import (
 )
 
 from imageloop.client import Client
-from imageloop.client.connection import converter, runtime
+from imageloop.client.deployment import converter, runtime
 from imageloop.client.history import Reader
 from imageloop.domain.result import Status
 from imageloop.domain.text import one_line

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from temporalio.worker import Worker, WorkerConfig
 
 from imageloop.activities.paid.in_flight import StepsInFlight
-from imageloop.client.connection import Temporal
+from imageloop.client.deployment import Temporal
 from imageloop.config.settings import Settings
 from imageloop.domain.text import one_line
 from imageloop.errors import ImageLoopError, Unavailable

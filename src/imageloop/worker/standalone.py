@@ -9,8 +9,7 @@ from typing import Any, Protocol
 from imageloop.client import Client, new_id
 from imageloop.client.deployment import Embedded
 from imageloop.config.callbacks import check_callback
-from imageloop.config.kinds import IN_PROCESS
-from imageloop.config.roles import ROLES
+from imageloop.config.roles import IN_PROCESS, ROLES
 from imageloop.domain.batch.record import Batch
 from imageloop.domain.model import parse
 from imageloop.domain.names import TASK_QUEUE, webhook_id

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from imageloop.domain.batch.health import Health
+from imageloop.domain.batch.pacing import Health
 from imageloop.domain.model import Model
 
 

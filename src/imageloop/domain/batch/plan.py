@@ -8,8 +8,8 @@ from typing import Literal
 
 from imageloop.domain import widths
 from imageloop.domain.batch.record import UNACCEPTED, Batch, OwedRun, Row, asked
-from imageloop.domain.file_names import file_key, plain_stem
 from imageloop.domain.model import parse
+from imageloop.domain.names import file_key, plain_stem
 from imageloop.domain.phrases import counted, money
 from imageloop.domain.request import SEEDS, Request
 from imageloop.domain.setup import Setup

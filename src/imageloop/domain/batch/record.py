@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any, Literal, Self
 
-from imageloop.domain.file_names import file_stem
 from imageloop.domain.model import Model
+from imageloop.domain.names import file_stem
 from imageloop.domain.phrases import STOPPED, counted
 from imageloop.domain.request import Request, Review
 from imageloop.domain.result import Image, State, Status, StopReason, Usage

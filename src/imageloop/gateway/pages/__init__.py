@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
-from imageloop.gateway.pages import home, rerun, run, sign_in, site
+from imageloop.gateway.pages import batch, home, rerun, run, sheet, site
 
 router = APIRouter(default_response_class=HTMLResponse)
-for part in (home, run, rerun, sign_in, site):
+for part in (home, run, rerun, sheet, batch, site):
     router.include_router(part.router)

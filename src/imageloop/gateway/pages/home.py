@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
+from os.path import commonprefix
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -10,14 +11,13 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel, Field
 
 from imageloop.client import Client
-from imageloop.domain.links import run_path
 from imageloop.domain.listing import Page
+from imageloop.domain.names import run_path
+from imageloop.domain.text import clip
 from imageloop.errors import BadInput, NotFound
 from imageloop.gateway.dependencies import ClientDep
-from imageloop.gateway.pages.forms import Form
-from imageloop.gateway.pages.request_form import fresh_form, read_form, start_from, values_in
+from imageloop.gateway.pages.forms import Form, fresh_form, read_form, start_from, values_in
 from imageloop.views.render import page
-from imageloop.views.titles import titles
 
 RUNS_PER_PAGE = 24
 DAY_MINUTES = 24 * 60
@@ -99,3 +99,24 @@ async def _page(client: Client, search: SearchForm, form: Form | None) -> str:
         listing=listing,
         titles=titles([run.prompt for run in listing.runs]),
     )
+
+
+OPENING, CONTEXT = 2, 2  # Words kept from the start, and before the first that differs
+ALWAYS_SEEN = 30  # Characters: what even a phone's card has room for, before a few more words
+LONGEST = 200
+
+
+def titles(prompts: list[str]) -> list[str]:
+    """Short ones for long prompts, which keep the words that tell them apart."""
+    return [clip(_title(prompt, prompts), LONGEST) for prompt in prompts]
+
+
+def _title(prompt: str, others: list[str]) -> str:
+    starts = (commonprefix([prompt, other]) for other in others if other != prompt)  # noqa: RUF071 (not paths)
+    shared = max(starts, key=len, default="")
+    if len(shared) <= ALWAYS_SEEN:
+        return prompt
+    # Where words have no spaces between them, as in Chinese, characters stand in.
+    opening = " ".join(shared.split(" ")[:OPENING])[: ALWAYS_SEEN // 2]
+    context = " ".join(shared.split(" ")[-CONTEXT - 1 :])[-ALWAYS_SEEN // 2 - 5 :]
+    return f"{opening} … {context}{prompt[len(shared) :]}"

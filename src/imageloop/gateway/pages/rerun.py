@@ -4,12 +4,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from imageloop.client import Client
-from imageloop.domain.links import run_path
+from imageloop.domain.names import run_path
 from imageloop.domain.request import MAX_ROUNDS
 from imageloop.domain.request import Request as RunRequest
 from imageloop.gateway.dependencies import ClientDep, PathId
-from imageloop.gateway.pages.forms import Form
-from imageloop.gateway.pages.request_form import fresh_form, read_form, start_from, values_in
+from imageloop.gateway.pages.forms import Form, fresh_form, read_form, start_from, values_in
 from imageloop.views.fields import texts_of
 from imageloop.views.render import page
 

@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from imageloop.batches import run_ids
 from imageloop.client import Client
-from imageloop.domain.links import run_path
+from imageloop.domain.names import run_path
 from imageloop.domain.request import Region, Review
 from imageloop.errors import BadInput, Conflict, Unavailable
 from imageloop.gateway.dependencies import ClientDep, PathId

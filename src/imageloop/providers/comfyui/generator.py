@@ -13,15 +13,13 @@ from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
 from imageloop.errors import BadInput
 from imageloop.providers.base import Order
-from imageloop.providers.comfyui.graph import Graph
+from imageloop.providers.comfyui.graph import STANDARD, Graph, repainting
 from imageloop.providers.comfyui.nodes import BadGraph, Nodes, read
 from imageloop.providers.comfyui.server import ComfyServer
-from imageloop.providers.comfyui.standard import STANDARD, repainting
-from imageloop.providers.common import meanwhile, not_on_offer, quoted
+from imageloop.providers.common import meanwhile, not_on_offer, quoted, strength
 from imageloop.providers.errors import Busy, Down, ProviderError, Refused, Rejected
 from imageloop.providers.families import Family, FamilyGenerator, family_of
 from imageloop.providers.jobs import Job, JobFailed, JobGenerator, Pending
-from imageloop.providers.repainting import strength
 
 POLL_SECONDS = 0.5
 SPECIAL_CHECKPOINTS = ("refiner", "inpaint", "turbo", "lightning", "hyper", "lcm")

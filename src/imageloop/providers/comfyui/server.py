@@ -13,12 +13,12 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
 from imageloop.config.roles import Role, may_use_proxy
+from imageloop.providers.base import progress
 from imageloop.providers.comfyui.nodes import Nodes
 from imageloop.providers.common import quoted, reading
 from imageloop.providers.errors import Rejected
 from imageloop.providers.http import Http, tls
 from imageloop.providers.jobs import JobFailed
-from imageloop.providers.progress import progress
 
 CALL_SECONDS = 30
 RECENT_JOBS = 200

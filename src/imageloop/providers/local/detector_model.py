@@ -9,7 +9,7 @@ from transformers.image_transforms import center_to_corners_format
 
 from imageloop.domain.result import Box
 from imageloop.providers.local.chat_model import configuration, hardware
-from imageloop.providers.local.detections import FAINT, Detection, boxes_of
+from imageloop.providers.local.locator import FAINT, Detection, boxes_of
 
 OPEN_VOCABULARY = ("owlv2", "owlvit")
 LEAST_SIDE = 384  # A small picture gains nothing from being enlarged further.

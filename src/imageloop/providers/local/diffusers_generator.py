@@ -3,7 +3,7 @@
 import asyncio
 import json
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from imageloop.config.roles import Role
 from imageloop.domain.setup import Editing
-from imageloop.providers.base import Order
+from imageloop.providers.base import Notes, Order, progress
+from imageloop.providers.common import OptionalNotes
 from imageloop.providers.families import Family, FamilyGenerator, around, family_of
-from imageloop.providers.local.latent_notes import LatentNotes
 from imageloop.providers.local.loading import Loader, in_background
-from imageloop.providers.progress import progress
 
 if TYPE_CHECKING:
     from imageloop.providers.local.pipelines import Pipelines
@@ -119,3 +118,37 @@ def _pipeline_class() -> "type[Pipelines]":
     from imageloop.providers.local.pipelines import Pipelines
 
     return Pipelines
+
+
+NAME = "latents.safetensors"
+PATIENCE_SECONDS = 5.0
+
+
+class LatentNotes:
+    """A drawing's checkpoint in the store, written while the next step is computed."""
+
+    def __init__(self, notes: Notes) -> None:
+        self.notes = OptionalNotes(notes)
+        self.patience = PATIENCE_SECONDS
+        self._thread = ThreadPoolExecutor(1, "latents")
+        self._last: Future[bytes | None] | Future[None] | None = None
+
+    def read(self) -> bytes | None:
+        self._last = reading = self._thread.submit(self.notes.read, NAME)
+        return reading.result() if self.settle() else None
+
+    def write(self, checkpoint: bytes) -> None:
+        """Waiting for the write before keeps the store at most one finished step behind."""
+        if self.settle():
+            self._last = self._thread.submit(self.notes.write, NAME, checkpoint)
+
+    def clear(self) -> None:
+        self._last = self._thread.submit(self.notes.delete, NAME)
+        self.settle()
+
+    def settle(self) -> bool:
+        """Whether the last call is over. A store that hangs is waited for once, and not again."""
+        if self._last and not wait([self._last], self.patience).done:  # type: ignore[misc]
+            self.patience = 0
+            return False
+        return True

@@ -2,14 +2,16 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from imageloop.config.roles import Role
+from imageloop.domain.text import one_line
+from imageloop.providers.base import progress
 from imageloop.providers.common import quoted
 from imageloop.providers.errors import Rejected
-from imageloop.providers.progress import progress
 
 T = TypeVar("T")
 
@@ -57,3 +59,17 @@ def _start(role: Role, load: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run, name="model-load", daemon=True).start()  # Ctrl-C waits for no download.
     return future
+
+
+@contextmanager
+def explained(role: Role, action: str) -> Iterator[None]:
+    """transformers and torch have no common error: a bad name, device or file each raise another kind."""
+    try:
+        yield
+    except Rejected:
+        raise
+    except Exception as error:
+        raise Rejected(
+            f"{role.label} could not {action}: {one_line(str(error), 160)} "
+            f"(check {role.variable('MODEL')} and {role.variable('DEVICE')})"
+        ) from None

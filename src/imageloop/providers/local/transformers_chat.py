@@ -11,8 +11,7 @@ from PIL.Image import Image as Picture
 
 from imageloop.config.roles import Role
 from imageloop.providers.base import Ask, ExactChat, Odds, Reply
-from imageloop.providers.local.explained import explained
-from imageloop.providers.local.loading import Loader, in_background
+from imageloop.providers.local.loading import Loader, explained, in_background
 
 if TYPE_CHECKING:
     from imageloop.providers.local.chat_model import LocalModel

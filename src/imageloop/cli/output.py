@@ -1,12 +1,21 @@
-"""A run's events and ending in plain words."""
+"""A run in plain words, and handing its result over: a file, standard output and an exit status."""
 
+import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from shlex import quote
 
+import click
+
+from imageloop.cli.common import ACCEPTED, FAILED, NOT_ACCEPTED, print_json, say, say_error
+from imageloop.client import Client
 from imageloop.domain.events import Drawn, Event
+from imageloop.domain.names import file_name
 from imageloop.domain.phrases import doing, money, nearness, standing, totals
 from imageloop.domain.result import Candidate, Status
 from imageloop.domain.run import Run, advanced
+from imageloop.domain.text import one_line
 
 NO_WORKER = "It waits for a worker: start `imageloop worker` or `imageloop serve`, or run `imageloop resume`."
 
@@ -90,3 +99,48 @@ def status_lines(status: Status, *, rounds: bool) -> list[str]:
         lines += [f"round {activity.round}: {doing(activity)}" for activity in status.activities]
         lines += [f"Note: {warning}" for warning in status.warnings]
     return lines + ([f"Best: {judgement(status.best)}"] if status.best else [])
+
+
+def show(status: Status, as_json: bool, *, rounds: bool = True) -> None:
+    if as_json:
+        print_json(status.model_dump(mode="json"))
+    else:
+        for line in status_lines(status, rounds=rounds):
+            click.echo(one_line(line, 1000))
+    if status.waiting_for_worker:
+        say(NO_WORKER)
+
+
+async def deliver(client: Client, result: Status, out: Path | None, as_json: bool) -> int:
+    path = None
+    if result.best and out and not out.is_dir():
+        was = _digest(out)
+        path = await client.save(result, out)
+        if was and was != _digest(path):
+            say(f"Replaced {path}" + ("." if result.accepted else ", with a picture that was not accepted."))
+    elif result.best:  # A name that nobody chose must not replace somebody's file.
+        name = file_name(result.id, result.best.image)
+        path = await client.save(result, (out or Path()) / name, replace=False)
+    if result.error:
+        say_error(result.error)
+    else:
+        best = f" Best: {judgement(result.best)}" if result.best and not result.accepted else ""
+        say(f"{standing(result)} ({totals(result)}).{best}")
+    if as_json:
+        print_json(result.model_dump(mode="json") | {"file": path and str(path.absolute())})
+    elif path and path.is_file() and not path.is_relative_to("/dev"):
+        click.echo(path.absolute())
+    return exit_status(result)
+
+
+def _digest(path: Path) -> str | None:
+    """Of a file that has something in it. A shell's `>` leaves an empty one behind /dev/stdout."""
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
+def exit_status(result: Status) -> int:
+    return ACCEPTED if result.accepted else NOT_ACCEPTED if result.best else FAILED

@@ -1,31 +1,94 @@
 """A batch in the browser: start it, and go through its grid. Forms work without scripts."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from imageloop.batches import actions, grid
-from imageloop.batches.collect import collected
+from imageloop.batches import actions
+from imageloop.batches.collect import collected, for_each, stored_report
 from imageloop.client import Client
 from imageloop.domain.batch import plan
-from imageloop.domain.batch.record import WORDS, Standing
+from imageloop.domain.batch.record import WORDS, Row, Standing
 from imageloop.domain.model import parse
+from imageloop.domain.phrases import standing
 from imageloop.domain.request import Review
-from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
-from imageloop.gateway import sheet_pages
+from imageloop.domain.result import Candidate, Status
+from imageloop.domain.text import digest
+from imageloop.errors import BadInput, Conflict, ImageLoopError, NotFound, Unavailable
 from imageloop.gateway.dependencies import ClientDep, FormText
 from imageloop.gateway.errors import STATUS_OF
-from imageloop.gateway.sheet_pages import max_cost_in, version_of
+from imageloop.gateway.pages.sheet import max_cost_in, version_of
 from imageloop.views.render import page
+
+
+@dataclass(frozen=True)
+class Choice:
+    run: str
+    place: str
+    picture: Candidate
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class GridRow:
+    row: Row
+    choices: list[Choice]
+    live: Status | None  # Its open run
+    stored: set[str]  # Its runs that can still be read
+
+    @property
+    def words(self) -> str:
+        """An open run knows better than the record, which hears only of its review and its end."""
+        return standing(self.live) if self.live and self.live.state == "running" else self.row.words
+
+    @property
+    def run_id(self) -> str:
+        """The run to link to. After `prune`, its id may be another's."""
+        shown = self.row.shown
+        return self.row.open_run or (shown.run if shown and shown.run in self.stored else "")
+
+    @property
+    def takes_answers(self) -> bool:
+        if live := self.live:
+            return live.awaits_review
+        return self.row.standing not in ("drawing", "waiting")
+
+    @property
+    def version(self) -> str:
+        return digest(f"{self.row.model_dump_json()} {len(self.choices)} {self.words}")[:12]
+
+
+async def _grid_rows(client: Client, rows: list[Row]) -> list[GridRow]:
+    return await for_each(rows, lambda row: _grid_row(client, row))
+
+
+async def _grid_row(client: Client, row: Row) -> GridRow:
+    runs = [report.status for run_id in row.runs if (report := await stored_report(client, run_id))]
+    live = None
+    with suppress(ImageLoopError):
+        if row.open_run:
+            runs.append(live := await client.status(row.open_run))
+    # A rerun has its source's pictures too. The latest run that has one stands for it.
+    choices, shown = dict[tuple[str, int], Choice](), row.shown
+    is_changing = live and live.answer and live.answer.action == "change"
+    best = live.best if live and live.review == "waiting" and not is_changing else shown
+    chosen = (best.image, best.seed) if best else None
+    for status in filter(row.has_run, runs):
+        for each in status.candidates:
+            choices[each.image.uri, each.seed] = Choice(
+                status.id, each.place, each, (each.image, each.seed) == chosen
+            )
+    return GridRow(row, list(choices.values()), live, {run.id for run in runs if row.has_run(run)})
+
 
 ROWS_PER_PAGE = 20
 PageNumber = Annotated[int, Query(alias="page", ge=1)]
 
-router = APIRouter(default_response_class=HTMLResponse)
-router.include_router(sheet_pages.router)
+router = APIRouter()
 
 
 @router.get("/batches/{id}")
@@ -56,7 +119,7 @@ async def _grid(client: Client, batch_id: str, show: Standing | None, number: in
     return page(
         "batch",
         batch=batch,
-        lines=await grid.lines(client, [row for row in batch.rows if row.id in ids]),
+        lines=await _grid_rows(client, [row for row in batch.rows if row.id in ids]),
         estimate=plan.estimate(batch, setup) if batch.can_start or waits_for == actions.NO_WORKFLOW else None,
         waits_for=waits_for,
         setup=setup,

@@ -34,7 +34,7 @@ DEFAULTS = ("style", "size", "max_rounds", "candidates", "review")
 OPTIONS = (*DEFAULTS, "max_cost", "encoding")
 COLUMNS = {f"column.{field}": field for field in ("id", *FIELDS)}
 
-router = APIRouter(default_response_class=HTMLResponse)
+router = APIRouter()
 
 
 class Sent(Model):
