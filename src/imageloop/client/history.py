@@ -20,7 +20,6 @@ from imageloop.domain.reviews import check_review
 from imageloop.domain.run import Run
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput, BadSettings, Conflict, NotFound
-from imageloop.workflows import format1
 
 
 class Reader:
@@ -108,7 +107,7 @@ class Reader:
                     else:
                         yield event
             case "marker_recorded":
-                for event in format1._format_1_events(found):
+                for event in _format_1_events(found):
                     yield event
             case "workflow_execution_completed":
                 self.result = Status.model_validate(await self._value(found.result.payloads))
