@@ -18,6 +18,7 @@ NAMES = [
     "grid",
     "scale",
     "wide",
+    "features",
     "photos",
     "memory",
 ]

@@ -34,7 +34,7 @@ async def measure(_options):
         yield Figure(
             "300 runs: share of calls refused (simulated)", models.refused / len(times), at_most=0.01
         )
-        yield Figure("300 runs: MB of the worker, with its gateway", megabytes, at_most=500)
+        yield Figure("300 runs: MB of the worker, with its gateway", megabytes, at_most=400)
 
     with (
         Simulated(always_wrong("a cat"), limits=dict.fromkeys(MODELS, 2)) as models,

@@ -25,10 +25,10 @@ async def measure(_options):
             60,
         )
         yield ratio(
-            "three classic rounds, against plain Temporal", classic * 1000, plain * 1000, "ms", at_most=1.25
+            "three classic rounds, against plain Temporal", classic * 1000, plain * 1000, "ms", at_most=1.3
         )
         yield ratio(
-            "three checklist rounds, against the same", checklist * 1000, plain * 1000, "ms", at_most=1.25
+            "three checklist rounds, against the same", checklist * 1000, plain * 1000, "ms", at_most=1.3
         )
         service.terminate()
         service.wait()

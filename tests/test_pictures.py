@@ -41,7 +41,7 @@ def test_a_picture_with_too_many_pixels_is_refused_before_it_is_decoded():
 
 def test_work_past_the_bound_waits_and_small_work_goes_by():
     with ThreadPoolExecutor(2) as threads:
-        with bound.room_for(bound.MOST_PIXELS - 100 * 100):
+        with bound.room_for(bound.PIXELS_AT_ONCE - 100 * 100):
             large = threads.submit(pictures.thumbnail, png(side=101), 16)
             assert threads.submit(pictures.thumbnail, png(side=100), 16).result(10)
             assert pictures.decode(png(side=200))  # Work that holds room never waits for more.

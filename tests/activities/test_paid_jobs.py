@@ -88,6 +88,16 @@ async def test_a_restarted_id_goes_on_with_its_job_and_its_account(start_worker,
     assert result.best.seed == fal.submissions[0]["seed"]
 
 
+async def test_a_restarted_id_uses_no_reply_of_another_model(start_worker, models):
+    run_id = str(uuid.uuid4())
+    models.script("generate", Answer("no", 404))
+    with pytest.raises(RunFailed, match="404"):
+        await (await start_worker()).run("a cat", id=run_id, **ONE)
+    models.script("generate", models.usual)
+    result = await (await start_worker(IMAGELOOP_REFINER__MODEL="another")).run("a cat", id=run_id, **ONE)
+    assert result.accepted and models.count("refine") == 2
+
+
 async def test_a_restart_after_blank_pictures_draws_again(client, models):
     run_id = str(uuid.uuid4())
     models.script("generate", picture(png(side=1)))

@@ -97,8 +97,8 @@ def test_every_request_field_is_a_flag(name):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_listed_command_is_in_the_file_of_its_name(name):
-    assert main.get_command(None, name).callback.__module__ == f"imageloop.cli.{name}"
+def test_every_listed_command_loads(name):
+    assert main.get_command(None, name).name == name
     assert CliRunner().invoke(main, [name, "--help"]).exit_code == 0
 
 

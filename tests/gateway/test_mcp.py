@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import httpx
 import httpx2
@@ -81,6 +82,18 @@ async def test_an_agent_draws_edits_judges_and_comes_back_to_a_long_run(connect,
     async with connect() as agent:
         assert (await agent.call_tool("get_run", {"id": slow["id"]})).structured_content["accepted"]
     assert models.count("generate") == 3
+
+
+async def test_out_replaces_no_file(machine):
+    (own := machine.folder / "mug.png").write_bytes(png("own"))
+    command = StdioServerParameters(
+        command=sys.executable, args=[str(ROOT / "starter.py"), "mcp"], env=dict(os.environ) | machine.env
+    )
+    async with Client(command) as agent:
+        drawn = (await agent.call_tool("draw", {"prompt": "a cat", "out": str(own)})).structured_content
+        again = await agent.call_tool("get_run", {"id": drawn["id"], "out": str(own)})
+    assert own.read_bytes() == png("own") and Path(drawn["file"]).is_file()
+    assert again.structured_content["file"] == drawn["file"] != str(own)
 
 
 async def test_over_http_it_needs_the_token_and_touches_no_path(service):

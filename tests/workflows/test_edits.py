@@ -14,6 +14,7 @@ from imageloop.domain.request import Region, Request
 from imageloop.domain.result import Box
 from imageloop.domain.run import Run
 from imageloop.domain.setup import Editing, Setup
+from imageloop.errors import BadInput
 from imageloop.workflows.edits import edit_for
 from tests.support.models import answered, picture, text_of
 from tests.support.wire import Answer, Wire, png
@@ -117,6 +118,12 @@ async def test_an_ended_runs_picture_can_be_changed_by_a_rerun(client):
         await client.run(
             "a mug", rerun={"id": first.id, "from_round": 2, "change": change | {"round": 1, "slot": 5}}
         )
+
+
+async def test_a_box_is_refused_where_nothing_edits(start_worker):
+    client = await start_worker(IMAGELOOP_GENERATOR__EDITS="none")
+    with pytest.raises(BadInput, match="box: this run's models can't edit"):
+        await with_changes(client, Review(action="change", changes="blue", box=CORNER), candidates=1)
 
 
 async def test_where_the_edit_fails_the_change_is_drawn_anew(client, models):

@@ -355,5 +355,7 @@ def side_by_side(pictures: Sequence[Reduced]) -> Pillow.Image:
     return sheet
 
 
-def data_url(data: bytes, media_type: str = "image/jpeg") -> str:
-    return f"data:{media_type};base64,{b64encode(data).decode()}"
+def data_url(data: bytes) -> str:
+    """Of a PNG or a JPEG."""
+    kind = "png" if data.startswith(labels.PNG_MARK) else "jpeg"
+    return f"data:image/{kind};base64,{b64encode(data).decode()}"

@@ -101,7 +101,7 @@ class OpenAIImages(Hosted):
         size = f"{order.width}x{order.height}"
         match self.dialect:
             case "together":
-                links = [data_url(each, "image/png") for each in order.pictures]
+                links = [data_url(each) for each in order.pictures]
                 return {
                     "image_url": links[0] if links and not self.editing.references else None,
                     "reference_images": links if links and self.editing.references else None,

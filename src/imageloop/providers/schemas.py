@@ -166,8 +166,8 @@ class Described(Hosted):
         else:
             size = {"width": order.width, "height": order.height}
             wanted |= size | {"image_size": size}
-        if links := [data_url(each, "image/png") for each in order.pictures]:
+        if links := [data_url(each) for each in order.pictures]:
             wanted[route.field(PICTURES)] = links if route.field(PICTURES) in route.lists else links[0]
-            wanted[route.field(MASKS)] = order.mask and data_url(order.mask, "image/png")
+            wanted[route.field(MASKS)] = order.mask and data_url(order.mask)
             wanted[route.field(STRENGTHS)] = None if order.mask else WHOLE_STRENGTH
         return {name: value for name, value in given(**wanted).items() if name in route.fields}
