@@ -5,6 +5,7 @@ import io
 import uuid
 
 import httpx
+import pillow_heif
 from PIL import Image
 from temporalio.client import Client as Temporal
 from xlsxwriter import Workbook
@@ -81,7 +82,7 @@ class Interfaces:
     def upload(self, size):
         """A phone's photo."""
         file = io.BytesIO()
-        Image.effect_mandelbrot(size, (-2, -1, 1, 1), 60).convert("RGB").save(file, "HEIF")
+        pillow_heif.from_pillow(Image.effect_mandelbrot(size, (-2, -1, 1, 1), 60).convert("RGB")).save(file)
         return {
             "Python": lambda: self.client.upload(file.getvalue()),
             "HTTP": lambda: self.web.post("/v1/pictures", content=file.getvalue()),

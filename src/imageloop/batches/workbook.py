@@ -104,4 +104,4 @@ def _fill_down(rows: list[list[str]], column: int) -> None:
 
 
 if __name__ == "__main__":
-    json.dump(_read(sys.stdin.buffer.read()), sys.stdout)
+    print(json.dumps(_read(sys.stdin.buffer.read())))
