@@ -16,7 +16,7 @@ from typing import Any, cast
 
 import pillow_heif
 from PIL import Image as Pillow
-from PIL import ImageChops, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ImageChops, ImageCms, ImageOps, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from imageloop.domain.result import Image
 from imageloop.errors import BadInput
@@ -110,7 +110,13 @@ def _is_flat(picture: Pillow.Image) -> bool:
 
 
 def _usable(data: bytes) -> bytes:
-    """Without a PNG's texts and profiles, where one is damaged: Pillow would give up on its pixels too."""
+    """Without the metadata that is damaged: Pillow would give up on the pixels too."""
+    if data.startswith(labels.JPEG_MARK):
+        try:
+            JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+        except SyntaxError:
+            others = [block for kind, block in labels.blocks(data) if kind != labels.JPEG_EXIF]
+            return b"".join([labels.JPEG_MARK, *others])
     if not data.startswith(labels.PNG_MARK):
         return data
     kept = [
@@ -241,7 +247,7 @@ def _in_srgb(picture: Pillow.Image, profile: bytes | None) -> Pillow.Image:
         with suppress(ImageCms.PyCMSError, OSError):  # Viewers too ignore a profile that doesn't fit.
             srgb = ImageCms.createProfile("sRGB")
             return ImageCms.profileToProfile(picture, io.BytesIO(profile), srgb, outputMode="RGB") or picture
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    return picture.convert("RGB")  # Always a copy: a picture that is tied to its file needs its `info`.
 
 
 def flattened(picture: Pillow.Image, behind: Pillow.Image | str = "white") -> Pillow.Image:

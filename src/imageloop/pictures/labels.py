@@ -17,6 +17,7 @@ COMPOSITE: SourceType = "compositeWithTrainedAlgorithmicMedia"
 CREDENTIALS_DROPPED = "The model's C2PA credentials were dropped, as they hold only for its unchanged file."
 
 PNG_MARK = b"\x89PNG\r\n\x1a\n"
+JPEG_MARK, JPEG_EXIF = b"\xff\xd8", b"\xff\xe1"
 PNG_XMP = b"XML:com.adobe.xmp\0"
 # The blocks that say how a picture looks
 PNG_KEPT = (b"IHDR", b"PLTE", b"IDAT", b"IEND", b"tRNS", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP", b"pHYs")
@@ -73,7 +74,7 @@ def labelled(data: bytes, image: Image, source_type: SourceType) -> bytes:
         packet = b"http://ns.adobe.com/xap/1.0/\0" + packet
         after = int(bytes(kept[0][:2]) == b"\xff\xe0")  # JFIF's header must come first.
         label = b"\xff\xe1" + (len(packet) + 2).to_bytes(2) + packet
-        return b"".join([b"\xff\xd8", *kept[:after], label, *kept[after:]])
+        return b"".join([JPEG_MARK, *kept[:after], label, *kept[after:]])
     return _labelled_webp(data, image, packet)
 
 
@@ -114,7 +115,7 @@ def blocks(data: bytes) -> Iterator[Block]:
             end = at + 8 + length + length % 2
             yield data[at : at + 4], view[at:end]
             at = end
-    elif data.startswith(b"\xff\xd8"):
+    elif data.startswith(JPEG_MARK):
         at, kind = 2, b""
         while kind != b"\xff\xda" and (marker := JPEG_MARKER.search(data, at)):
             at, kind = marker.start(), marker[0]
