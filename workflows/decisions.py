@@ -7,7 +7,7 @@ from imageloop.domain.events import Ended, Problem
 from imageloop.domain.result import Candidate, StopReason
 from imageloop.domain.run import BLANKS_IN_A_SLOT, Run
 from imageloop.domain.text import clip
-from imageloop.domain.verdicts import missed_checks
+from imageloop.domain.verdicts import missed_checks, misses
 
 FIRST_PROMPT = "the first prompt"
 
@@ -30,6 +30,8 @@ def stop_reason(run: Run) -> StopReason | None:
         return "budget"
     if not owes and run.request.patience and rounds_without_progress(run) >= run.request.patience:
         return "no_progress"
+    if not owes and only_lacks_transparency(run):
+        return "no_progress"
     return None
 
 
@@ -45,6 +47,17 @@ def gives_no_verdicts(run: Run) -> bool:
     latest = [each for each in run.wanted if each.round >= run.played - 1]
     silent = len({each.round for each in latest}) == 2 and all(each.score is None for each in latest)
     return silent and run.started.format > 1
+
+
+def only_lacks_transparency(run: Run) -> bool:
+    """It was asked for in words, of a model that can't draw it. Another round would miss it too."""
+    if not run.best or run.started.format < 3 or run.request.image:
+        return False
+    if run.request.strategy == "classic":
+        lacks = run.brief.wants_transparency and run.best.score == 0
+    else:
+        lacks = {check.kind for check in misses(run.best.checks)} == {"transparent"}
+    return lacks and not run.setup_for(run.played + 1).transparency
 
 
 def left_unjudged(run: Run) -> list[Candidate]:
@@ -63,6 +76,8 @@ def ending(run: Run, reason: StopReason, at: datetime) -> Ended:
     warnings = []
     if reason == "critic_failed" and "critic" not in run.failures:
         warnings.append("The critic gave no verdict in two rounds, so no more was drawn.")
+    if reason != "accepted" and only_lacks_transparency(run):
+        warnings.append("The model can't draw a transparent background; use one that can.")
     if reason == "budget" and run.started.format > 2:
         warnings.append(_out_of_budget(run))
     return Ended(at=at, state="completed", stop_reason=reason, warnings=warnings)

@@ -238,6 +238,23 @@ def test_transparency_in_words_rules_out_the_same_models_as_the_field(monkeypatc
     setup.check(Request(prompt="a cat, with no transparent background", model="cheap"))
 
 
+@pytest.mark.parametrize("strategy", ["checklist", "classic"])
+async def test_no_round_is_bought_for_transparency_that_the_model_cannot_draw(start_worker, strategy):
+    client = await start_worker()
+    result = await client.run("a cat on a transparent background", strategy=strategy, candidates=1)
+
+    assert (result.accepted, result.stop_reason, result.usage.images) == (False, "no_progress", 1)
+    assert "The model can't draw a transparent background; use one that can." in result.warnings
+
+
+async def test_other_misses_are_still_tried_again_without_transparency(start_worker, models):
+    client = await start_worker()
+    models.script("critique", answered("cat"))
+    result = await client.run("a cat on a transparent background", candidates=1)
+
+    assert (result.stop_reason, result.usage.images) == ("max_rounds", 3)
+
+
 @pytest.mark.parametrize("typed", ["cheap,dear", "Cheap | dear", "cheap, dear", "cheap dear"])
 def test_a_list_of_models_may_be_one_text(typed):
     assert Request(prompt="a cat", model=typed).model == ["cheap", "dear"]
