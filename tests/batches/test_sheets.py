@@ -9,6 +9,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+import xlsxwriter
 
 from imageloop import BadInput
 from imageloop.batches.actions import open_for_workflow
@@ -167,6 +168,22 @@ def test_a_formula_that_was_never_worked_out_is_a_mistake_but_one_that_gave_noth
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b'<c r="B2"', b'<c r="B2" t="str"'))
     assert prompts("a.xlsx", saved.getvalue(), prompt="{Colour} {Name}") == ["mug"]
+
+
+def test_the_zero_that_a_program_saves_for_a_formula_is_no_value():
+    with xlsxwriter.Workbook(written := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["Name", "Stock", "Left"])
+        sheet.write_row(1, 0, ['="a "&"mug"', 0])
+        sheet.write_formula(1, 2, "=1+1", None, 2)
+    (mistake,) = mistakes("a.xlsx", written.getvalue(), prompt="{Name}")
+    assert mistake.startswith("row 2, column Name: its formula has no saved value")
+    assert prompts("a.xlsx", written.getvalue(), prompt="{Stock} and {Left}") == ["0 and 2"]
+
+    with zipfile.ZipFile(written) as old, zipfile.ZipFile(saved := io.BytesIO(), "w") as new:
+        for name in old.namelist():  # As a spreadsheet saves it
+            new.writestr(name, old.read(name).replace(b' fullCalcOnLoad="1"', b""))
+    assert prompts("a.xlsx", saved.getvalue(), prompt="{Name} mugs") == ["0 mugs"]
 
 
 def test_a_date_in_the_readers_own_short_form_has_one_meaning():

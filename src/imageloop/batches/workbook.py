@@ -49,7 +49,7 @@ def _read(data: bytes) -> list[Worksheet]:
         for column, row in (excelize.cell_name_to_coordinates(at) for sheet, at in unsaved if sheet == name):
             shown += [[] for _ in range(row - len(shown))]
             shown[row - 1] += [""] * (column - len(shown[row - 1]))
-            shown[row - 1][column - 1] = shown[row - 1][column - 1] or UNSAVED
+            shown[row - 1][column - 1] = UNSAVED
         if not any(shown):  # Such as a chart
             continue
         exact = book.get_rows(name, excelize.Options(raw_cell_value=True))
@@ -81,8 +81,11 @@ def _unsaved_formulas(book: ZipFile) -> Iterator[tuple[str, str]]:
         }
 
     main = next(path for kind, path in linked("").values() if kind.endswith("/officeDocument"))
-    parts = linked(main)
-    for sheet in ElementTree.fromstring(book.read(main)).iterfind("{*}sheets/{*}sheet"):
+    parts, workbook = linked(main), ElementTree.fromstring(book.read(main))
+    # XlsxWriter and its like save a 0, and ask the spreadsheet to work everything out.
+    asks_to_calculate = workbook.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+    placeholders = ("", "0") if asks_to_calculate else ("",)
+    for sheet in workbook.iterfind("{*}sheets/{*}sheet"):
         path = next((parts[value][1] for key, value in sheet.items() if key.endswith("}id") and value), "")
         if path not in book.namelist() or not re.search(rb"[<:]f[ >]", xml := book.read(path)):
             continue
@@ -90,7 +93,8 @@ def _unsaved_formulas(book: ZipFile) -> Iterator[tuple[str, str]]:
             if row.tag.endswith("}row"):
                 for cell in row.iterfind("{*}c[@r]/{*}f/.."):
                     value = cell.findtext("{*}v")
-                    if value is None or (not value and cell.get("t") != "str"):
+                    is_text = cell.find("{*}is") is not None or (value is not None and cell.get("t") == "str")
+                    if not is_text and (value or "") in placeholders:
                         yield sheet.attrib["name"], cell.attrib["r"]
                 row.clear()
 
