@@ -1,6 +1,6 @@
 """How well a critic tells right pictures from wrong ones: `python -m bench.critic --pictures DIR`.
 
-DIR holds the pictures and a labels.csv, as docs/judging.md describes. The judging and the arithmetic are
+DIR holds the pictures and a labels.csv, as docs/accuracy.md describes. The judging and the arithmetic are
 those of `imageloop judge --table`. The checks come from a stand-in refiner.
 """
 

@@ -1,6 +1,6 @@
 """The whole loop on real pictures, with a real critic: `python -m bench.real_input --pictures DIR`.
 
-DIR holds four recorded pictures for each prompt, and a labels.csv, as docs/judging.md describes. A stand-in
+DIR holds four recorded pictures for each prompt, and a labels.csv, as docs/accuracy.md describes. A stand-in
 generator hands them out in order, whatever it is told, so only the judging can earn anything. A stand-in
 refiner writes the checks.
 """

@@ -321,7 +321,7 @@ def test_a_fallback_that_names_only_the_generators_kind_has_that_kinds_model(set
 
 
 def test_the_docs_name_every_setting():
-    page = (ROOT / "docs" / "settings.md").read_text()
+    page = (ROOT / "docs" / "reference.md").read_text()
     fields = {
         name: field
         for name, field in Settings.model_fields.items()
@@ -332,9 +332,12 @@ def test_the_docs_name_every_setting():
     assert [name for name in names + of_roles if f"`{name}`" not in page] == []
 
 
-@pytest.mark.parametrize(
-    "block", re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "backends.md").read_text(), re.S)
+SET_UPS = "".join(
+    (ROOT / "docs" / f"{name}.md").read_text() for name in ("backends", "local-backends", "judging")
 )
+
+
+@pytest.mark.parametrize("block", re.findall(r"```dotenv\n(.*?)```", SET_UPS, re.S))
 def test_every_set_up_in_the_docs_loads(block):
     Path(".env").write_text(block)
     settings = load_settings()

@@ -18,7 +18,7 @@ from imageloop.embedded.binary import temporal_binary
 from imageloop.errors import ImageLoopError, Unavailable
 from imageloop.storage.files import write_atomically
 
-# docker-compose.yml passes the same flags; docs/speed.md says what each buys.
+# docker-compose.yml passes the same flags; docs/reference.md says what each buys.
 FLAGS = [
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",
