@@ -18,7 +18,8 @@ from imageloop.domain.messages import Plan
 from imageloop.domain.names import ACTIVITY_PREFIX
 from imageloop.domain.phrases import SANDBOX_NOTE
 from imageloop.domain.request import SEEDS, Request, Rerun
-from imageloop.domain.run import Place, portable
+from imageloop.domain.reviews import check_box
+from imageloop.domain.run import Place, Run, portable
 from imageloop.domain.text import digest
 from imageloop.domain.widths import Recent
 from imageloop.errors import BadInput, Conflict
@@ -59,22 +60,17 @@ def _plan(resources: Resources, request: Request) -> Plan:
         approved=approved,
         warnings=[NEVER_REACHED] if set(request.models_from(1)[request.max_rounds :]) - reached else [],
     )
+    events = [*kept, started, *_change(request.rerun, kept, approved)]
+    if request.rerun and request.rerun.change:
+        check_box(Run(str(info.workflow_id), events), request.rerun.change)
     asked = digest(request.model_dump_json(exclude_defaults=True))
     fresh = str(info.workflow_run_id), secrets.randbelow(SEEDS // 2) if request.seed is None else request.seed
     work, seed = _begun(archive.store, asked) or fresh
     # A seeded run must come out the same again, whatever other runs have met with.
     recent = setups.recent(archive.store, setup, request) if request.seed is None else Recent()
     far = {name for name in request.models_from(1) if name not in resources.services.by_role()}
-    known = {
-        "events": [*kept, started, *_change(request.rerun, kept, approved)],
-        "seed": seed,
-        "recent": recent,
-    }
-    known |= {
-        "work": work,
-        "queues": resources.plan.queues | {name: f"{info.task_queue}.{name}" for name in far},
-    }
-    plan = resources.plan.updated(**known)
+    queues = resources.plan.queues | {name: f"{info.task_queue}.{name}" for name in far}
+    plan = resources.plan.updated(events=events, seed=seed, recent=recent, work=work, queues=queues)
     if kept and len(json.dumps(plan.model_dump(mode="json"))) > MAX_PLAN_BYTES:
         raise BadInput("rerun: the kept rounds are too large for Temporal; use an earlier from_round")
     if kept or request.pictures:  # So that `prune` sees which pictures this run uses.

@@ -64,7 +64,7 @@ class ImageBatch:
     def with_news(self, turn: Turn) -> Turn:
         news = {"children": sorted(self.children), "heard": sorted(self.heard), "taken": sorted(self.taken)}
         self.heard, self.taken, self.woken = set(), set(), False
-        return turn.updated(**news | {"cancelled": self.cancelled})
+        return turn.updated(**news, cancelled=self.cancelled)
 
     async def start(self, start: RunToStart, batch_name: str) -> None:
         self.children.add(start.run)

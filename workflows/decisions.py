@@ -3,6 +3,7 @@
 from datetime import datetime
 from math import inf
 
+from imageloop.domain.checks import TRANSPARENT
 from imageloop.domain.events import Ended, Problem
 from imageloop.domain.result import Candidate, StopReason
 from imageloop.domain.run import BLANKS_IN_A_SLOT, Run
@@ -50,14 +51,15 @@ def gives_no_verdicts(run: Run) -> bool:
 
 
 def only_lacks_transparency(run: Run) -> bool:
-    """It was asked for in words, of a model that can't draw it. Another round would miss it too."""
+    """It was asked for in words, of models that can't draw it. Another round would miss it too."""
     if not run.best or run.started.format < 3 or run.request.image:
         return False
     if run.request.strategy == "classic":
-        lacks = run.brief.wants_transparency and run.best.score == 0
+        lacks = TRANSPARENT.question in run.best.feedback
     else:
         lacks = {check.kind for check in misses(run.best.checks)} == {"transparent"}
-    return lacks and not run.setup_for(run.played + 1).transparency
+    rounds = {run.played, *range(run.played, run.request.max_rounds + 1)}
+    return lacks and not any(run.setup_for(number).transparency for number in rounds)
 
 
 def left_unjudged(run: Run) -> list[Candidate]:

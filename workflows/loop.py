@@ -35,11 +35,11 @@ class Loop:
 
     async def run(self, request: Request) -> Status:
         await self.steps.open_run(request)
+        await self.steps.announce(*self.plan.events)
         if self.plan.finished:
             self.result = self.plan.finished
             return self.result
         self.state = Run(workflow.info().workflow_id, self.plan.events)
-        await self.steps.announce(*self.plan.events)
         labels.file_under_batch(self.plan)
 
         reason = await self.search()

@@ -111,7 +111,9 @@ class CountedService(Service[P]):
 
     async def entries(self) -> Entries:
         """The account, once this step's calls are in it."""
-        return await (self._settling or with_store(self.account.entries))
+        if self._settling:
+            return await self._settling
+        return await with_store(self.account.entries)
 
     async def has_job_to_keep(self) -> bool:
         return self.keeps_job and await self.has_job()

@@ -77,7 +77,9 @@ async def _stored_or_made(
     only_chats = isinstance(service.provider, Chat) and not isinstance(service.provider, ExactChat)
     while True:
         with suppress(Claimed):
-            return await (make() if only_chats else cached(store, f"{step_key()}.json", event_shape(), make))
+            if only_chats:
+                return await make()
+            return await cached(store, f"{step_key()}.json", event_shape(), make)
         while not await with_store(flight.account.take_over, flight.name):
             with flight.waiting_to_call():
                 flight.progress.note = "another worker is making this call"

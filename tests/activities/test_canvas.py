@@ -96,7 +96,7 @@ def test_an_edited_cut_out_is_still_a_cut_out(takes_alpha, regions):
 
 
 def test_a_cut_out_that_the_model_put_on_white_is_not_cut_out_again():
-    data = through(lambda _: pictures.as_seen(sticker()), source=pictures.to_png(sticker()))[1]
+    data = through(lambda _: pictures.flattened(sticker()), source=pictures.to_png(sticker()))[1]
     assert pictures.decode(data).getpixel((0, 0)) == (255, 255, 255)
 
 
@@ -151,6 +151,15 @@ def test_exiftool_finds_nothing_wrong_with_a_labelled_file(name):
 def test_a_picture_that_its_metadata_turns_is_delivered_upright(kind):
     drawn = from_a_back_end(kind, orientation=6)
     assert pictures.read(through(drawn)[1]).tobytes() == pictures.read(drawn).tobytes()
+
+
+def test_a_photo_whose_resolution_is_damaged_is_still_turned_upright():
+    exif = Image.Exif()
+    exif.update({pictures.ORIENTATION: 6, 0x011A: 72.0, 0x0128: 2})
+    whole = saved(Image.new("RGB", (20, 10)), "JPEG", exif=exif)
+    at = whole.index(b"\x01\x1a\x00\x05") + 3  # The resolution's type
+    for kind in range(20):
+        assert pictures.read(whole[:at] + bytes([kind]) + whole[at + 1 :]).size == (10, 20)
 
 
 def test_an_edit_is_a_composite_only_if_it_began_with_a_users_picture():

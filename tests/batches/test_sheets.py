@@ -173,12 +173,13 @@ def test_a_formula_that_was_never_worked_out_is_a_mistake_but_one_that_gave_noth
 def test_the_zero_that_a_program_saves_for_a_formula_is_no_value():
     with xlsxwriter.Workbook(written := io.BytesIO()) as book:
         sheet = book.add_worksheet()
-        sheet.write_row(0, 0, ["Name", "Stock", "Left"])
+        sheet.write_row(0, 0, ["Name", "Stock", "Left", "Sale"])
         sheet.write_row(1, 0, ['="a "&"mug"', 0])
         sheet.write_formula(1, 2, "=1+1", None, 2)
+        sheet.write_formula(1, 3, "=1>2", None, False)
     (mistake,) = mistakes("a.xlsx", written.getvalue(), prompt="{Name}")
     assert mistake.startswith("row 2, column Name: its formula has no saved value")
-    assert prompts("a.xlsx", written.getvalue(), prompt="{Stock} and {Left}") == ["0 and 2"]
+    assert prompts("a.xlsx", written.getvalue(), prompt="{Stock} {Left} {Sale}") == ["0 2 FALSE"]
 
     with zipfile.ZipFile(written) as old, zipfile.ZipFile(saved := io.BytesIO(), "w") as new:
         for name in old.namelist():  # As a spreadsheet saves it

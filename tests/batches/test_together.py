@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from imageloop import BadInput
 from imageloop.batches import actions
 from imageloop.batches.folder import Folder
 from imageloop.client.pruning import prune
@@ -30,6 +31,14 @@ async def test_a_budget_stays_until_it_is_lifted_in_so_many_words(desk_with, mod
     await desk.go(rows(6), max_cost=3)
     assert (await desk.go(rows(6))).spent == models.count("generate") == 3
     assert (await desk.go(rows(6), max_cost="none")).spent == 6
+
+
+async def test_a_rows_box_is_refused_where_nothing_edits(desk_with, models):
+    desk = await desk_with(IMAGELOOP_GENERATOR__EDITS="none")
+    batch = await desk.go(rows(1))
+    change = Review(action="change", changes="blue", box={"left": 0, "top": 0, "right": 0.5, "bottom": 0.5})
+    with pytest.raises(BadInput, match="box: this run's models can't edit"):
+        await actions.review(desk.client, batch.id, batch.rows[0].id, None, change)
 
 
 async def test_a_rows_budget_holds_over_all_its_tries_until_a_redo(desk_with, models):

@@ -125,6 +125,11 @@ async def test_a_box_is_refused_where_nothing_edits(start_worker):
     with pytest.raises(BadInput, match="box: this run's models can't edit"):
         await with_changes(client, Review(action="change", changes="blue", box=CORNER), candidates=1)
 
+    first = await client.run("a mug", candidates=1)
+    change = Review(action="change", changes="blue", box=CORNER)
+    with pytest.raises(RunFailed, match="box: this run's models can't edit"):
+        await client.run("a mug", rerun={"id": first.id, "from_round": 2, "change": change})
+
 
 async def test_where_the_edit_fails_the_change_is_drawn_anew(client, models):
     models.script(

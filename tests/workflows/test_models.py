@@ -1,6 +1,7 @@
 """Models by name, and refusals, in whole runs."""
 
 import pytest
+from PIL import Image
 
 from imageloop import BadInput, RunFailed
 from imageloop.config.settings import load_settings
@@ -8,12 +9,13 @@ from imageloop.domain import reviews, widths
 from imageloop.domain.request import Request
 from imageloop.domain.run import Run
 from imageloop.errors import BadSettings
+from imageloop.pictures import to_png
 from imageloop.providers.capabilities import describe
 from imageloop.storage import setups
 from imageloop.worker import plugin
 from imageloop.worker.running import Duties, working
 from tests.support.fake_queues import FakeFal
-from tests.support.models import Models, answered, check, listed, text_of
+from tests.support.models import Models, answered, check, listed, picture, scored, text_of
 from tests.support.wire import Answer, completion, png
 
 BLOCKED = Answer({"error": {"code": "moderation_blocked", "message": "No gore."}}, 400)
@@ -245,6 +247,29 @@ async def test_no_round_is_bought_for_transparency_that_the_model_cannot_draw(st
 
     assert (result.accepted, result.stop_reason, result.usage.images) == (False, "no_progress", 1)
     assert "The model can't draw a transparent background; use one that can." in result.warnings
+
+
+def cut_out(_call):
+    sticker = Image.new("RGBA", (512, 512))
+    sticker.paste(Image.effect_noise((200, 200), 60), (150, 150))
+    return picture(to_png(sticker))
+
+
+async def test_a_later_model_that_can_draw_transparency_gets_its_turn(start_worker, models, cheap, dear):
+    client = await start_worker(**cheap.settings, **named("dear", dear, TRANSPARENCY="true"))
+    dear.script("generate", cut_out)
+    clear = check("transparent", "die-cut", "Is the background transparent?")
+    models.script("checks", listed(check("object", "a cat", "Is there a cat?", "cat"), clear))
+    result = await client.run("a cat, die-cut", model=["cheap", "cheap", "dear"], candidates=1)
+
+    assert result.accepted and drawn_by(result) == [["cheap"], ["cheap"], ["dear"]]
+
+
+async def test_a_real_cut_out_that_scores_nothing_is_tried_again(client, models):
+    models.script("generate", cut_out)
+    models.script("critique", scored(0, "That is a dog."), scored(0.95, "Good"))
+
+    assert (await client.run("a cat on a transparent background", strategy="classic")).accepted
 
 
 async def test_other_misses_are_still_tried_again_without_transparency(start_worker, models):

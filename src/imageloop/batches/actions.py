@@ -22,6 +22,7 @@ from imageloop.domain.model import Model, parse
 from imageloop.domain.names import TASK_QUEUE
 from imageloop.domain.request import MAX_ROUNDS, Review
 from imageloop.domain.result import Candidate
+from imageloop.domain.reviews import check_box
 from imageloop.domain.run import Run
 from imageloop.domain.text import digest, one_line
 from imageloop.errors import BadInput, Conflict, ImageLoopError, NotFound
@@ -184,6 +185,7 @@ async def review(client: Client, batch_id: str, row_id: str, run_id: str | None,
     picture = report.status.candidate(f"{answer.round}.{answer.slot}") if answer.round else report.status.best
     if not picture or not row.has_run(report.status):
         raise BadInput("round and slot: that run has no such picture")
+    check_box(Run(run_id, report.events), answer)
     answer = answer.updated(round=picture.round, slot=picture.slot)
     if _is_done_already(row, picture, answer):
         batch = await _update(client, batch_id, row, lambda batch, _: batch)

@@ -93,8 +93,8 @@ def _unsaved_formulas(book: ZipFile) -> Iterator[tuple[str, str]]:
             if row.tag.endswith("}row"):
                 for cell in row.iterfind("{*}c[@r]/{*}f/.."):
                     value = cell.findtext("{*}v")
-                    is_text = cell.find("{*}is") is not None or (value is not None and cell.get("t") == "str")
-                    if not is_text and (value or "") in placeholders:
+                    is_typed = value is not None and cell.get("t") in ("str", "b")
+                    if not is_typed and cell.find("{*}is") is None and (value or "") in placeholders:
                         yield sheet.attrib["name"], cell.attrib["r"]
                 row.clear()
 

@@ -32,8 +32,16 @@ COMMANDS = {
 
 
 # Any other is in the file of its name.
-BESIDE = {"rerun": "run", "replay": "report", "delete": "prune", "ui": "worker", "mcp": "serve"}
-BESIDE |= dict.fromkeys(["watch", "result", "cancel"], "status")
+BESIDE = {
+    "rerun": "run",
+    "replay": "report",
+    "delete": "prune",
+    "ui": "worker",
+    "mcp": "serve",
+    "watch": "status",
+    "result": "status",
+    "cancel": "status",
+}
 
 
 class LazyGroup(click.Group):

@@ -28,9 +28,9 @@ from imageloop.domain.events import Event
 from imageloop.domain.names import BATCH_WORKFLOW, TASK_TIMEOUT, WAKE, WORKFLOW
 from imageloop.domain.request import Request, Review
 from imageloop.domain.result import Status, Vitals
-from imageloop.domain.reviews import check_review, would_edit
+from imageloop.domain.reviews import check_box, check_review
 from imageloop.domain.text import markdown_text, one_line
-from imageloop.errors import BadInput, Conflict, NotFound, Unavailable
+from imageloop.errors import Conflict, NotFound, Unavailable
 
 RUNS = f"WorkflowType = '{WORKFLOW}'"
 OPEN = "ExecutionStatus = 'Running'"
@@ -161,8 +161,7 @@ class TemporalRuns:
         if not (run := reader.run()) or reader.unread:
             raise Conflict(f"run {run_id} is not waiting for a review")
         check_review(run, review)
-        if review.box and not would_edit(run):  # Not in the workflow, where old histories have such answers
-            raise BadInput("box: this run's models can't edit; leave it out to have the picture drawn anew")
+        check_box(run, review)
         sender = f"{self.client.identity} {uuid.uuid4()}"
         reviews = sum(each.type == "review" for each in run.events)
         signal = SignalWorkflowExecutionRequest(

@@ -38,6 +38,7 @@ class Question(Model):
     text: str | None = Field(default=None, exclude_if=lambda text: text is None)
 
 
+TRANSPARENT = Question(kind="transparent", question="Is the background transparent?")
 # A mark after a digit is for inches.
 QUOTED = re.compile(r"""(?<!\d)["“„«「]([^"“”„«»「」]{1,200})["”“»」]|(?<!\w)['‘](\S.{0,200}?)['’](?!\w)""")
 # In any other language, the refiner's kind `transparent` says it.

@@ -73,7 +73,7 @@ class Step(Model):
     reviews: int = 0  # So far. A round that drew nothing may be played again, for another change.
     store_id: str = ""
     work: str = ""  # The plan's
-    model: str = ""  # What is stored of another model's is not used, when an id is started again.
+    model: str = ""  # An id that is started again uses nothing stored under another model's name.
     budget: Budget = Budget()
 
     @property

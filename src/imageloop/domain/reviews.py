@@ -19,6 +19,12 @@ def check_review(run: Run, review: Review) -> None:
         )
 
 
+def check_box(run: Run, review: Review) -> None:
+    """Not for the workflow itself: old histories have answers that this refuses."""
+    if review.box and not would_edit(run):
+        raise BadInput("box: this run's models can't edit; leave it out to have the picture drawn anew")
+
+
 def would_edit(run: Run) -> bool:
     """Whether a change would be an edit, or be drawn anew. That goes by the next round's model."""
     setup = run.setup_for(run.played + 1)

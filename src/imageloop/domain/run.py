@@ -190,7 +190,7 @@ class Run:
         self.asked[place] = [*checks, *judged.added]
         found = dict(verdict(judged, checks, self.request.threshold_for(judged.round)))
         self.candidates[place] = self.candidates[place].updated(
-            **found | {"critic": judged.model, "boxes": judged.boxes}
+            **found, critic=judged.model, boxes=judged.boxes
         )
 
     def _on_problem(self, problem: Problem) -> None:
@@ -360,7 +360,7 @@ def portable(result: Status) -> Status:
         texts = {
             name: clip(getattr(candidate, name), 100) for name in ("prompt", "negative_prompt", "feedback")
         }
-        return candidate.updated(**texts | {"checks": [], "boxes": []})
+        return candidate.updated(**texts, checks=[], boxes=[])
 
     rounds = [
         played.updated(candidates=[shortened(each) for each in played.candidates]) for played in result.rounds

@@ -115,8 +115,11 @@ def _usable(data: bytes) -> bytes:
         try:
             JpegImagePlugin.JpegImageFile(io.BytesIO(data))
         except SyntaxError:
-            others = [block for kind, block in labels.blocks(data) if kind != labels.JPEG_EXIF]
-            return b"".join([labels.JPEG_MARK, *others])
+            blocks = (
+                _only_orientation(block) if kind == labels.JPEG_EXIF else block
+                for kind, block in labels.blocks(data)
+            )
+            return b"".join([labels.JPEG_MARK, *blocks])
     if not data.startswith(labels.PNG_MARK):
         return data
     kept = [
@@ -125,6 +128,16 @@ def _usable(data: bytes) -> bytes:
         if kind[:1].isupper() or kind == b"tRNS" or _reads(bytes(chunk))
     ]
     return b"".join([labels.PNG_MARK, *kept])
+
+
+def _only_orientation(block: memoryview) -> bytes:
+    damaged, plain = Pillow.Exif(), Pillow.Exif()
+    with suppress(Exception):  # Damaged EXIF raises all kinds.
+        damaged.load(bytes(block[4:]))
+        plain[ORIENTATION] = damaged[ORIENTATION]
+        body = plain.tobytes()
+        return labels.JPEG_EXIF + (len(body) + 2).to_bytes(2) + body
+    return b""
 
 
 def _reads(chunk: bytes) -> bool:
@@ -264,11 +277,6 @@ def brightest(picture: Pillow.Image) -> Pillow.Image:
     return functools.reduce(ImageChops.lighter, picture.split()[:3])
 
 
-def as_seen(picture: Pillow.Image) -> Pillow.Image:
-    """What a person sees in a viewer: upright, in 8-bit sRGB, with white behind any transparency."""
-    return flattened(normalised(picture))
-
-
 def read(data: bytes, side: int | None = None) -> Pillow.Image:
     """The picture, normalised. It keeps its transparency."""
     with room(data):
@@ -276,7 +284,7 @@ def read(data: bytes, side: int | None = None) -> Pillow.Image:
 
 
 def shrink(data: bytes, side: int) -> Pillow.Image:
-    """The picture as seen, with no side longer than `side`."""
+    """The picture on white, with no side longer than `side`."""
     return flattened(read(data, side))
 
 

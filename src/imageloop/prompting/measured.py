@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 
-from imageloop.domain.checks import QUOTED, Question, asks_for_transparency, is_denied
+from imageloop.domain.checks import QUOTED, TRANSPARENT, Question, asks_for_transparency, is_denied
 from imageloop.domain.request import Brief
 from imageloop.domain.result import Box
 from imageloop.domain.text import one_line
@@ -16,7 +16,6 @@ from imageloop.prompting.quotes import bare, clauses, is_in, word_spans
 from imageloop.providers.local import lettering
 from imageloop.providers.local.lettering import Line
 
-TRANSPARENT = Question(kind="transparent", question="Is the background transparent?")
 BACKGROUND = "background"
 READING_SIDE = 1536
 MOST = 12  # Of colours, and of texts
