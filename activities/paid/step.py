@@ -73,11 +73,12 @@ async def _stored_or_made(
         made = await work(service)
         return made.updated(model=service.role.title, seconds=round(service.seconds, 3))
 
-    # A step that only chats is made again from its stored replies.
+    # A step that only chats is made again from its stored replies. One with no `work` is from an old format,
+    # which may have stored the event alone.
     only_chats = isinstance(service.provider, Chat) and not isinstance(service.provider, ExactChat)
     while True:
         with suppress(Claimed):
-            if only_chats:
+            if only_chats and service.step.work:
                 return await make()
             return await cached(store, f"{step_key()}.json", event_shape(), make)
         while not await with_store(flight.account.take_over, flight.name):

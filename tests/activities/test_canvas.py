@@ -157,9 +157,9 @@ def test_a_photo_whose_resolution_is_damaged_is_still_turned_upright():
     exif = Image.Exif()
     exif.update({pictures.ORIENTATION: 6, 0x011A: 72.0, 0x0128: 2})
     whole = saved(Image.new("RGB", (20, 10)), "JPEG", exif=exif)
-    at = whole.index(b"\x01\x1a\x00\x05") + 3  # The resolution's type
-    for kind in range(20):
-        assert pictures.read(whole[:at] + bytes([kind]) + whole[at + 1 :]).size == (10, 20)
+    at = whole.index(b"\x01\x1a\x00\x05") + 4  # How many values the resolution has
+
+    assert pictures.read(whole[:at] + b"\xff" + whole[at + 1 :]).size == (10, 20)
 
 
 def test_an_edit_is_a_composite_only_if_it_began_with_a_users_picture():

@@ -25,6 +25,6 @@ def test_with_every_small_file_cut_short_only_the_run_whose_manifest_is_hurt_is_
     service = machine.serve()
     home, hurt = (httpx.get(service.url + path, timeout=60) for path in ("/", "/v1/runs/hurt"))
     assert home.status_code == 200 and "whole" in home.text and manifest_key("hurt") in hurt.text
-    assert machine.run("run", "a cat", "--id", "new").returncode == 0
+    assert (new := machine.run("run", "a cat", "--id", "new")).returncode == 0, new.err
     pruned = machine.run("prune", "--older-than", "0s")
     assert sorted(pruned.out.split()) == ["new", "whole"] and manifest_key("hurt") in pruned.err

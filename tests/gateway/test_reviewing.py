@@ -107,7 +107,7 @@ def test_the_sign_in_page_the_apis_page_and_a_forms_messages(machine, page):
     page.goto(f"{url}/docs")
     page.get_by_label("Token").fill(TOKEN)
     page.keyboard.press("Enter")
-    expect(page.locator("#Start")).to_contain_text("What the picture should show.")
+    expect(page.locator("#NewRun")).to_contain_text("What the picture should show.")
     assert f"curl '{url}/v1/runs" in page.inner_text("main") and not refused
 
     form = {"prompt": "a cat", "strategy": "classic", "checks": "Is it red?"}
