@@ -33,6 +33,32 @@ async def test_a_budget_stays_until_it_is_lifted_in_so_many_words(desk_with, mod
     assert (await desk.go(rows(6), max_cost="none")).spent == 6
 
 
+async def test_more_rounds_are_only_for_the_rows_that_missed(desk, models):
+    models.script("critique", answered(), answered("cat"))
+    await desk.go(rows(2), parallel=1, max_rounds=1)
+    accepted = {name: each for name, each in desk.pictures().items() if "/" not in name}
+    assert len(accepted) == 1 and desk.drawn().total() == 2
+
+    models.script("critique", answered())
+    assert (await desk.go(rows(2), max_rounds=5, max_images=9)).counts == {"accepted": 2}
+    assert desk.drawn().total() == 1 and accepted.items() <= desk.pictures().items()
+
+    assert (await desk.go(rows(2), max_rounds=1)).counts == {"accepted": 2} and not desk.drawn()
+
+
+async def test_a_row_that_waits_for_review_keeps_waiting_when_the_search_changes(desk):
+    before = (await desk.go(rows(1), review=True)).rows[0].open_run
+    assert (await desk.go(rows(1), review=True, candidates=2)).rows[0].open_run == before
+    assert desk.drawn().total() == 1
+
+
+async def test_a_budget_holds_a_generator_that_has_no_price_beside_priced_models(desk_with, models):
+    desk = await desk_with(IMAGELOOP_MODELS__CHEAP__PRICE=1)
+    assert "IMAGELOOP_GENERATOR__PRICE" in (await desk.go(rows(1), max_cost=5)).stopped
+    assert not desk.drawn()
+    assert (await desk.go(rows(1), model="cheap")).spent == 1
+
+
 async def test_a_rows_box_is_refused_where_nothing_edits(desk_with, models):
     desk = await desk_with(IMAGELOOP_GENERATOR__EDITS="none")
     batch = await desk.go(rows(1))

@@ -223,7 +223,8 @@ async def test_a_budget_needs_each_listed_models_price_and_0_is_one(start_worker
             await client.run("a cat", model=["cheap", name], max_cost=0.01)
     assert not models.count() + cheap.count() + dear.count()
     assert (await client.run("a cat", model="cheap", max_cost=0.01)).accepted
-    assert (await client.run("a cat", max_cost=0.01)).accepted
+    with pytest.raises((BadInput, RunFailed), match=r"max_cost: .* set IMAGELOOP_GENERATOR__PRICE"):
+        await client.run("a cat", max_cost=0.01)
 
 
 def test_transparency_in_words_rules_out_the_same_models_as_the_field(monkeypatch, cheap, dear):

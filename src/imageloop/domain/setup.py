@@ -13,6 +13,7 @@ DRAWING_ROLES = ("generator", "fallback", "editor")
 # Optional roles, each on the workers of the role that it helps
 HELPERS = {"fallback": "generator", "editor": "generator", "locator": "critic"}
 PromptStyle = Literal["clip", "sentences"]
+NO_PRICES = "max_cost: no price is known; set IMAGELOOP_GENERATOR__PRICE"
 EDITOR_HINT = "set IMAGELOOP_EDITOR__KIND to a back end that does"
 
 
@@ -148,8 +149,10 @@ class Setup(Abilities):
         return self.updated(**known)
 
     def missing_price(self, request: Request) -> str | None:
-        """What keeps a budget from bounding the models that this request names."""
-        for name in request.models_from(1) if request.model else []:
+        """What keeps a budget from bounding this request. A lone generator with no price is taken as free."""
+        if not request.model and not any(map(is_named, self.models)):
+            return None
+        for name in request.models_from(1):
             paid = self.using(name, request).editor if request.only_edits else name
             if self.abilities(paid).picture_price is None:
                 return f"the model {paid} has no price; set {prefix_of(paid)}PRICE, to 0 if it is free"
@@ -177,4 +180,4 @@ class Setup(Abilities):
         if request.max_cost and (lack := self.missing_price(request)):
             raise BadInput(f"max_cost: {lack}")
         if request.max_cost and not self.priced:
-            raise BadInput("max_cost: no price is known; set IMAGELOOP_GENERATOR__PRICE")
+            raise BadInput(NO_PRICES)

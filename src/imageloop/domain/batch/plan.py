@@ -7,12 +7,12 @@ from math import inf
 from typing import Literal
 
 from imageloop.domain import widths
-from imageloop.domain.batch.record import UNACCEPTED, Batch, OwedRun, Row, asked
+from imageloop.domain.batch.record import OF_THE_SEARCH, UNACCEPTED, Batch, OwedRun, Row, asked
 from imageloop.domain.model import parse
 from imageloop.domain.names import file_key, plain_stem
 from imageloop.domain.phrases import counted, money
 from imageloop.domain.request import SEEDS, Request
-from imageloop.domain.setup import Setup
+from imageloop.domain.setup import NO_PRICES, Setup
 from imageloop.domain.text import one_line
 from imageloop.errors import BadInput
 
@@ -64,7 +64,8 @@ def _matches(jobs: Sequence[SheetRow], earlier: list[Row]) -> dict[int, int]:
         lambda each: frozenset(each.request.metadata.items()),
         lambda each: None,
     ]
-    wanted, had = [asked(job.request) for job in jobs], [asked(row.request) for row in earlier]
+    had = [_kept_for(row.request, search_is_over=row.search_is_over) for row in earlier]
+    wanted = [[_kept_for(job.request, search_is_over=over) for over in (True, False)] for job in jobs]
     matches: dict[int, int] = {}
     for likeness in likenesses:
         free, used = defaultdict[Hashable, deque[int]](deque), set(matches.values())
@@ -72,9 +73,16 @@ def _matches(jobs: Sequence[SheetRow], earlier: list[Row]) -> dict[int, int]:
             if index not in used:
                 free[had[index], likeness(row)].append(index)
         for index, job in enumerate(jobs):
-            if index not in matches and (alike := free[wanted[index], likeness(job)]):
+            found, sought = wanted[index]
+            alike = free[found, likeness(job)] or free[sought, likeness(job)]
+            if index not in matches and alike:
                 matches[index] = alike.popleft()
     return matches
+
+
+def _kept_for(request: Request, *, search_is_over: bool) -> tuple[bool, str]:
+    """What must stay the same for a row to keep its picture."""
+    return search_is_over, asked(request, *OF_THE_SEARCH) if search_is_over else asked(request)
 
 
 def _retired(row: Row) -> Row:
@@ -161,11 +169,11 @@ def with_budget(batch: Batch, max_cost: MaxCost) -> Batch:
 def check_budget(max_cost: MaxCost, setup: Setup | None) -> None:
     if max_cost == "none":
         return
-    request = parse(Request, {"prompt": "any", "max_cost": max_cost})
-    if setup:
-        setup.check(request)
-    elif max_cost:
+    parse(Request, {"prompt": "any", "max_cost": max_cost})
+    if max_cost and not setup:
         raise BadInput("max_cost: the workers' prices are not known here; set IMAGELOOP_STORE to theirs")
+    if max_cost and setup and not setup.priced:
+        raise BadInput(NO_PRICES)
 
 
 def most_cost(row: Row, setup: Setup | None) -> float | None:
@@ -197,7 +205,7 @@ def estimate(batch: Batch, setup: Setup | None) -> Estimate:
     requests = (row.request.updated(**row.budgets) for row in draw)
     pictures = sum(widths.most_pictures(each, setup or Setup(), in_batch=True) for each in requests)
     cost = None
-    if setup and setup.priced:
+    if setup and setup.priced and not any(setup.missing_price(row.request) for row in draw):
         left = inf if batch.max_cost is None else max(batch.max_cost - batch.spent, 0)
         cost = round(min(sum(most_cost(row, setup) or 0 for row in draw), left), 6)
     return Estimate(len(batch.rows) - len(draw), draw, pictures, cost)

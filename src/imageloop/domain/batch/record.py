@@ -16,6 +16,9 @@ from imageloop.domain.result import Image, State, Status, StopReason, Usage
 BATCH_ID = r"[a-z0-9][a-z0-9_-]{0,79}"  # In lower case, as it names a file.
 UNACCEPTED, REMOVED = "not-accepted", "removed"  # Folders of the results
 NOT_OF_THE_PICTURE = {"metadata", "user", "review", "review_timeout", "callback_url"}
+# These say how hard to look for a picture, and nothing of one that was found.
+OF_THE_SEARCH = {"max_rounds", "candidates", "patience", "refine", "mend"}
+OF_THE_SEARCH |= {"max_images", "max_cost", "max_tokens", "max_seconds"}
 
 # `held` is not started until somebody says so; `waiting` starts when its turn comes.
 Stage = Literal["held", "waiting", "drawing", "review", "failed"]
@@ -95,6 +98,10 @@ class Row(Model):
         if self.order:
             return self.order.stage
         return "accepted" if self.outcome and self.outcome.accepted else "not-accepted"
+
+    @property
+    def search_is_over(self) -> bool:
+        return self.standing == "review" or bool(self.outcome and self.outcome.accepted)
 
     @property
     def words(self) -> str:
