@@ -170,6 +170,26 @@ def test_a_formula_that_was_never_worked_out_is_a_mistake_but_one_that_gave_noth
     assert prompts("a.xlsx", saved.getvalue(), prompt="{Colour} {Name}") == ["mug"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        (r'<p>Soft &amp; <b>warm</b>.</p>\n<span style="color: #333333;">Wool</span>', "Soft & warm. Wool"),
+        ("<style>p {color: #333333}</style><ul><li>Red</li><li>Tall</li></ul>", "Red Tall"),
+        ("Salt &amp; pepper", "Salt & pepper"),
+        (r"I <3 R&D, a < b > c, C:\new", r"I <3 R&D, a < b > c, C:\new"),
+    ],
+)
+def test_a_description_in_html_gives_its_words(cell, words):
+    assert prompts("a.jsonl", json.dumps({"Description": cell}), prompt="{Description}") == [words]
+
+
+def test_variants_that_the_prompt_does_not_tell_apart_are_named():
+    table = "Handle,Title,Option1 Value,Variant SKU\nmug,Mug,Red,MUG-R\nmug,,Blue,MUG-B\n"
+    variants = {"id": "Variant SKU"}
+    assert "A prompt is repeated, in row 2" in read("a.csv", table, prompt="{Title}", columns=variants)[1]
+    assert read("a.csv", table, prompt="{Option1 Value} {Title}", columns=variants)[1] == ""
+
+
 def test_the_zero_that_a_program_saves_for_a_formula_is_no_value():
     with xlsxwriter.Workbook(written := io.BytesIO()) as book:
         sheet = book.add_worksheet()

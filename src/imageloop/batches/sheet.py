@@ -1,7 +1,7 @@
 """What a table means for a batch: which columns hold which fields, and which rows ask for a picture."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Self
 
+from markupsafe import Markup
 from pydantic import Field, model_validator
 
 from imageloop.batches.cells import FIELDS, as_text, field_of
@@ -20,6 +21,10 @@ from imageloop.errors import BadInput
 PROMPT_LENGTH = 4000
 COLUMNS_NAMED = 30
 PLACE = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+HTML = re.compile(r"</(p|div|span|li|td|h\d|strong|em|[abi])>|<br ?/?>|&(amp|nbsp|quot|#\d+);", re.I)
+HTML_LENGTH = 50_000
+# WooCommerce writes a line break as a backslash and an n.
+BETWEEN_WORDS = re.compile(r"<style.*?(</style>|$)|\\n|(?=</?(p|div|li|td|h\d|br)\b)", re.I | re.S)
 HANDLES = ("handle", "url_handle")  # Shopify repeats this on a product's rows for more variants and pictures.
 SHOPIFYS_OWN = ("option1_", "variant_", "image_src", "image_position", "product_image_url", "body_html")
 NO_OPTION = "Default Title"  # Shopify's placeholder, for a product that comes in one kind
@@ -127,7 +132,7 @@ def read_sheet(file: TableFile, reading: Reading | None = None) -> Sheet:
 
 
 def filled_in(template: str, table: Table, row: TableRow) -> str:
-    """The row's prompt. A cell is put in as it is, braces and all; only a long one is cut."""
+    """The row's prompt. A cell's words are put in as they are, braces and all; only a long one is cut."""
     cells = shortened(
         _cells_for(template, table, row), lambda cells: len(_filled(template, cells)) <= PROMPT_LENGTH
     )
@@ -145,7 +150,15 @@ def shortened(cells: dict[str, str], fit: Callable[[dict[str, str]], bool]) -> d
 
 
 def _cells_for(template: str, table: Table, row: TableRow) -> dict[str, str]:
-    return {name: as_text(row.cells.get(table.column(name), "")) for name in PLACE.findall(template) if name}
+    names = filter(None, PLACE.findall(template))
+    return {name: _words_of(as_text(row.cells.get(table.column(name), ""))) for name in names}
+
+
+def _words_of(cell: str) -> str:
+    """A shop keeps its descriptions as HTML, whose tags and colours are not what the picture is to show."""
+    if not HTML.search(cell):
+        return cell
+    return Markup(BETWEEN_WORDS.sub(" ", cell[:HTML_LENGTH])).striptags()
 
 
 def _filled(template: str, cells: dict[str, str]) -> str:
@@ -244,11 +257,12 @@ def _notes_on_prompts(sheet: Sheet, rows: list[TableRow]) -> list[str]:
         if empty := [row.number for row in rows if column not in row.cells]:
             header = one_line(sheet.table.columns[column], 60)
             notes.append(f"{header} is empty in row {some_of(empty)}, so the prompt has a gap there.")
-    if long := [
-        row.number
-        for row in rows
-        if len(_filled(template, _cells_for(template, sheet.table, row))) > PROMPT_LENGTH
-    ]:
+    prompts = {row.number: _filled(template, _cells_for(template, sheet.table, row)) for row in rows}
+    times = Counter(prompts.values())
+    same = [number for number, prompt in prompts.items() if times[prompt] > 1]
+    if same and set(sheet.columns_used) <= {*sheet.prompt_columns, sheet.id_column}:
+        notes.append(f"A prompt is repeated, in row {some_of(same)}. Name a column that tells them apart.")
+    if long := [number for number, prompt in prompts.items() if len(prompt) > PROMPT_LENGTH]:
         notes.append(
             f"A long cell is cut in row {some_of(long)}, to fit a prompt's {PROMPT_LENGTH:,} characters."
         )
