@@ -276,6 +276,7 @@ def test_a_price_set_after_a_kill_strands_nothing_but_is_refused_beside_a_worker
     go.set()
 
     assert "2 rows: 2 accepted" in machine.run("resume", **price).err and models.count("generate") == 2
+    assert not list(machine.folder.glob("*.png"))
 
 
 @pytest.mark.slow

@@ -32,11 +32,12 @@ from imageloop.client import Client
 from imageloop.config.settings import load_settings
 from imageloop.domain.batch import plan
 from imageloop.domain.batch.plan import SheetRow
-from imageloop.domain.batch.record import UNACCEPTED, Batch, Row
+from imageloop.domain.batch.record import UNACCEPTED, WORDS, Batch, Row
 from imageloop.domain.model import parse
 from imageloop.domain.names import file_key, plain_stem
 from imageloop.domain.phrases import counted, money
 from imageloop.domain.result import Status
+from imageloop.domain.text import one_line
 from imageloop.errors import BadInput, ImageLoopError
 from imageloop.storage.files import check_writable
 from imageloop.worker import standalone
@@ -128,7 +129,7 @@ async def batch(
             _say_some(planned.notes)
             say(str(estimate))
             if dry_run:
-                _print_plan(estimate, plan.removed(work.before, planned), as_json)
+                _print_plan(estimate, plan.removed(work.before, planned), as_json, with_prompts=bool(prompt))
                 return ACCEPTED
             return await _deliver(client, work, Printer(client, planned, out, as_json))
 
@@ -176,12 +177,13 @@ def _say_some(lines: list[str]) -> None:
         say(f"And {len(lines) - LINES_SHOWN:,} more.")
 
 
-def _print_plan(estimate: plan.Estimate, removed: list[str], as_json: bool) -> None:
+def _print_plan(estimate: plan.Estimate, removed: list[str], as_json: bool, *, with_prompts: bool) -> None:
     if as_json:
         print_json(vars(estimate) | {"draw": [row.id for row in estimate.draw], "remove": removed})
         return
     for row in estimate.draw:
-        click.echo(f"row {row.number}: {row.id}")
+        prompt = f": {one_line(row.request.prompt, 200)}" if with_prompts else ""
+        click.echo(f"row {row.number}: {row.id}{prompt}")
 
 
 async def _deliver(client: Client, work: delivery.Delivery, printer: "Printer") -> int:
@@ -229,9 +231,13 @@ class Printer:
         await self.delivered(batch)
         counts = batch.counts
         spent = f" It has cost {money(batch.cost)} so far." if batch.cost else ""
-        if "held" in counts and batch.stopped:
-            say(f"{batch.stopped} {self._once(batch.cause)}")
-        say(f"{batch.summary}. The pictures are in {self.out}.{spent}")
+        held = [row for row in batch.rows if row.standing == "held"]
+        if held:
+            say(f"{batch.stopped or held[0].problem} {self._once(batch.cause)}")
+        words = dict(WORDS)
+        if any(row.runs for row in held):
+            words["held"] = "unfinished"
+        say(f"{batch.summary_in(words)}. The pictures are in {self.out}.{spent}")
         if "review" in counts:
             say(f"Review them at {await self.client.gateway_url()}/batches/{batch.id} (`imageloop serve`).")
             say("Then run this again to collect the pictures.")

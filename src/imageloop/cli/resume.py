@@ -6,6 +6,7 @@ from shlex import quote
 
 import click
 
+from imageloop.batches import run_ids
 from imageloop.batches.actions import waits_for
 from imageloop.cli.common import (
     FAILED,
@@ -71,10 +72,11 @@ async def _finish_open_runs(client: Client, embedded: Embedded, out: Path | None
         async with own_worker(client, [own_queue] if served else list({queues[run_id] for run_id in ours})):
             for run_id in [name for name in ours if name in runs]:
                 say(f"Run {run_id}")
+                batch_id = await asyncio.to_thread(run_ids.owner, client.archive, run_id)
                 result = await follow(client, run_id, until_review=True)
                 if result.state == "running":
                     say(f"Once you approve it, `imageloop result {quote(run_id)}` saves the picture.")
-                else:
+                elif not batch_id:  # A row's picture belongs in its batch's folder.
                     statuses.append(await deliver(client, result, out, as_json))
             await _finish_batches(client, batches.keys() & ours)
             await await_webhooks(client, ours)
@@ -90,4 +92,6 @@ async def _finish_batches(client: Client, workflow_ids: set[str]) -> None:
             say(f"Batch {found.name}")
             while (batch := await client.batch(found.id)).at_work and not await waits_for(client, batch):
                 await asyncio.sleep(0.5)
-            say(f"{batch.summary}." + (f" Its command fills {batch.folder}." if batch.folder else ""))
+            say(f"{batch.summary}.")
+            if batch.folder:
+                say(f"Run its `imageloop batch` command again to put the pictures in {batch.folder}.")
