@@ -31,7 +31,7 @@ def per_correct(models, runs):
 def ours(host, execute):
     async def run(prompt):
         result = await execute("ImageLoop", {"prompt": prompt, "max_rounds": CAP, "max_images": CAP})
-        if result["warnings"]:
+        if result["warnings"] and result["stop_reason"] != "budget":
             print(f"{prompt}: {result['warnings']}", file=sys.stderr)
         return host.home / result["best"]["image"]["uri"]
 

@@ -59,7 +59,8 @@ def async_command(command: Callable[..., Coroutine[Any, Any, int | None]]) -> Ca
             with asyncio.Runner() as runner:
                 # Work on pictures waits its turn in a thread, and must leave some for the store.
                 runner.get_loop().set_default_executor(ThreadPoolExecutor(256))
-                runner.get_loop().call_later(STARTING_SECONDS, gc.set_threshold, 50_000)
+                # httpx's replies are cycles, so their pictures stay until a collection.
+                runner.get_loop().call_later(STARTING_SECONDS, gc.set_threshold, 5_000)
                 sys.exit(runner.run(command(**arguments)))
         except ImageLoopError as error:
             say_error(error)

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 PIXELS_AT_ONCE = 72_000_000  # The largest picture, and small ones beside it
-LARGE = 8_000_000
+GIVE_BACK_AFTER = 16_000_000  # Pixels worked on
 JOBS_AT_ONCE = 2 * (os.cpu_count() or 1)  # More would be no quicker, and each holds its pixels.
 # glibc keeps what a thread has freed for that thread alone, which adds up to gigabytes.
 _give_back = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _changed = threading.Condition()
 _held: dict[int, int] = {}  # By thread
+_since_given_back = 0
 
 
 @contextmanager
@@ -31,8 +32,15 @@ def room_for(pixels: int) -> Iterator[None]:
     try:
         yield
     finally:
-        if _give_back and pixels > LARGE:
-            _give_back(0)
+        _done_with(pixels)
         with _changed:
             del _held[thread]
             _changed.notify_all()
+
+
+def _done_with(pixels: int) -> None:
+    global _since_given_back
+    _since_given_back += pixels
+    if _give_back and _since_given_back >= GIVE_BACK_AFTER:
+        _since_given_back = 0
+        _give_back(0)
