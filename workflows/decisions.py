@@ -58,7 +58,7 @@ def only_lacks_transparency(run: Run) -> bool:
         lacks = TRANSPARENT.question in run.best.feedback
     else:
         lacks = {check.kind for check in misses(run.best.checks)} == {"transparent"}
-    rounds = {run.played, *range(run.played, run.request.max_rounds + 1)}
+    rounds = range(run.played, max(run.played, run.request.max_rounds) + 1)
     return lacks and not any(run.setup_for(number).transparency for number in rounds)
 
 

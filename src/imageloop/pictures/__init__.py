@@ -116,7 +116,7 @@ def _usable(data: bytes) -> bytes:
             JpegImagePlugin.JpegImageFile(io.BytesIO(data))
         except SyntaxError:
             blocks = (
-                _only_orientation(block) if kind == labels.JPEG_EXIF else block
+                _only_orientation(block) if kind == labels.JPEG_METADATA else block
                 for kind, block in labels.blocks(data)
             )
             return b"".join([labels.JPEG_MARK, *blocks])
@@ -135,8 +135,7 @@ def _only_orientation(block: memoryview) -> bytes:
     with suppress(Exception):  # Damaged EXIF raises all kinds.
         damaged.load(bytes(block[4:]))
         plain[ORIENTATION] = damaged[ORIENTATION]
-        body = plain.tobytes()
-        return labels.JPEG_EXIF + (len(body) + 2).to_bytes(2) + body
+        return labels.jpeg_metadata(plain.tobytes())
     return b""
 
 

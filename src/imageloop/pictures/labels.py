@@ -17,7 +17,8 @@ COMPOSITE: SourceType = "compositeWithTrainedAlgorithmicMedia"
 CREDENTIALS_DROPPED = "The model's C2PA credentials were dropped, as they hold only for its unchanged file."
 
 PNG_MARK = b"\x89PNG\r\n\x1a\n"
-JPEG_MARK, JPEG_EXIF = b"\xff\xd8", b"\xff\xe1"
+JPEG_MARK = b"\xff\xd8"
+JPEG_METADATA = b"\xff\xe1"  # The kind of block that holds EXIF or XMP
 PNG_XMP = b"XML:com.adobe.xmp\0"
 # The blocks that say how a picture looks
 PNG_KEPT = (b"IHDR", b"PLTE", b"IDAT", b"IEND", b"tRNS", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"cICP", b"pHYs")
@@ -71,9 +72,8 @@ def labelled(data: bytes, image: Image, source_type: SourceType) -> bytes:
         return b"".join([PNG_MARK, head, png_chunk(b"iTXt", PNG_XMP + bytes(4) + packet), *rest])
     if image.media_type == "image/jpeg":
         kept = [block for _, block in blocks(data) if JPEG_KEPT.match(block)]
-        packet = b"http://ns.adobe.com/xap/1.0/\0" + packet
         after = int(bytes(kept[0][:2]) == b"\xff\xe0")  # JFIF's header must come first.
-        label = b"\xff\xe1" + (len(packet) + 2).to_bytes(2) + packet
+        label = jpeg_metadata(b"http://ns.adobe.com/xap/1.0/\0" + packet)
         return b"".join([JPEG_MARK, *kept[:after], label, *kept[after:]])
     return _labelled_webp(data, image, packet)
 
@@ -93,6 +93,10 @@ def _labelled_webp(data: bytes, image: Image, packet: bytes) -> bytes:
 
 def png_chunk(kind: bytes, body: bytes) -> bytes:
     return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+
+def jpeg_metadata(body: bytes) -> bytes:
+    return JPEG_METADATA + (len(body) + 2).to_bytes(2) + body
 
 
 def _riff_chunk(kind: bytes, body: bytes) -> bytes:

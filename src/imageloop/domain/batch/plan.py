@@ -73,9 +73,10 @@ def _matches(jobs: Sequence[SheetRow], earlier: list[Row]) -> dict[int, int]:
             if index not in used:
                 free[had[index], likeness(row)].append(index)
         for index, job in enumerate(jobs):
-            found, sought = wanted[index]
-            alike = free[found, likeness(job)] or free[sought, likeness(job)]
-            if index not in matches and alike:
+            if index in matches:
+                continue
+            (found, sought), mark = wanted[index], likeness(job)
+            if alike := free[found, mark] or free[sought, mark]:
                 matches[index] = alike.popleft()
     return matches
 

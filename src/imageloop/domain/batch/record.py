@@ -17,8 +17,17 @@ BATCH_ID = r"[a-z0-9][a-z0-9_-]{0,79}"  # In lower case, as it names a file.
 UNACCEPTED, REMOVED = "not-accepted", "removed"  # Folders of the results
 NOT_OF_THE_PICTURE = {"metadata", "user", "review", "review_timeout", "callback_url"}
 # These say how hard to look for a picture, and nothing of one that was found.
-OF_THE_SEARCH = {"max_rounds", "candidates", "patience", "refine", "mend"}
-OF_THE_SEARCH |= {"max_images", "max_cost", "max_tokens", "max_seconds"}
+OF_THE_SEARCH = {
+    "max_rounds",
+    "candidates",
+    "patience",
+    "refine",
+    "mend",
+    "max_images",
+    "max_cost",
+    "max_tokens",
+    "max_seconds",
+}
 
 # `held` is not started until somebody says so; `waiting` starts when its turn comes.
 Stage = Literal["held", "waiting", "drawing", "review", "failed"]
